@@ -1,0 +1,104 @@
+"""A running bus: all that one store root holds. The API, the UI and the tests go through it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.metadata import version
+from typing import Self
+
+from bus_core import disk
+from bus_core.bodies import Notice, Status
+from bus_core.clock import Clock, SteadyClock
+from bus_core.days import zone_name
+from bus_core.errors import DiskFullError
+from bus_core.log.log import Log
+from bus_core.log.state import State
+from bus_core.patterns import USER_TOPICS
+from bus_core.reports.reports import Reports
+from bus_core.settings import Settings
+from bus_core.times import SECOND, Time
+from bus_core.units import format_duration
+
+VERSION = version("bus-core")
+
+
+class Bus:
+    def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
+        self.settings = settings
+        self.clock = SteadyClock(clock or Clock())
+        with ExitStack() as resources:
+            resources.enter_context(disk.lock_root(settings.root))
+            self.state = State(settings.root)
+            resources.callback(self.state.close)
+            self.log = Log(settings, self.state, self.clock, resources)
+            self.reports = Reports(settings.root, self.state, self.log)
+            resources.callback(self.reports.close)
+            self._resources = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def stopping(self) -> bool:
+        return self.log.waiters.closed
+
+    def stop(self) -> None:
+        """Answers those who wait, and has new requests turned away."""
+        self.log.waiters.close()
+
+    def close(self) -> None:
+        self.stop()
+        self._resources.close()
+
+    def notices(self) -> Iterator[Notice]:
+        log = self.log
+        for chore in (log.archiver.chore, log.housekeeper):
+            if chore.failure:
+                blocking = chore is log.archiver.chore
+                yield Notice(
+                    f"{chore.name}_failing", f"The {chore.name}: {chore.failure}", blocking
+                )
+        try:
+            log.check_disk()
+        except DiskFullError as error:
+            yield Notice(error.code, error.detail, blocking=True)
+        self.clock.now_ns()
+        if leap := self.clock.doubted_leap_ns:
+            yield Notice(
+                "clock_jumped",
+                f"The system clock jumped {format_duration(leap / SECOND)} ahead. The bus keeps "
+                "its own time, so nothing expires early. If the clock is right, restart the bus.",
+            )
+        yield from log.retention.notices.values()
+        for file in log.catalog:
+            if file.contents.damage:
+                yield Notice("file_damaged", f"{file.path} is damaged: {file.contents.damage}.")
+
+    def status(self) -> Status:
+        log, journal = self.log, self.log.journal
+        files = log.files()
+        now_ns, day = journal.now()
+        topics = journal.topics.counters[journal.topics.matching(USER_TOPICS)]
+        waiting = log.archiver.backlog.stores
+        return Status(
+            version=VERSION,
+            bus_id=journal.bus_id,
+            epoch=journal.epochs[-1][0],
+            store_root=str(self.settings.root),
+            timezone=zone_name(self.settings.zone),
+            time=Time(now_ns),
+            day=day.date,
+            next_rotation=Time(day.end_ns),
+            last_seq=journal.tail.head,
+            messages=int(topics["count"].sum()),
+            bytes=int(topics["bytes"].sum()),
+            topics=int((topics["last_topic_seq"] > 0).sum()),
+            files=len(files),
+            file_bytes=sum(file.contents.bytes for file in files),
+            free_disk=log.free_disk(),
+            unarchived=sum(w.count for i, w in waiting.items() if not journal.stores.all[i].system),
+            waiters=len(log.waiters),
+            notices=list(self.notices()),
+        )

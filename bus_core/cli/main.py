@@ -1,0 +1,35 @@
+"""The `bus` command. It imports only the command that is run, so that it starts quickly."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from bus_core.cli import commands
+from bus_core.errors import BusError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in pkgutil.iter_modules(commands.__path__):
+            if module.name.rstrip("_") == cmd_name:
+                loaded = importlib.import_module(f"{commands.__name__}.{module.name}")
+                command: click.Command = getattr(loaded, module.name)
+                return command
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BusError as error:
+            raise click.ClickException(error.detail) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="bus-core")
+def main() -> None:
+    """An event log for one machine: publish and long-poll over HTTP, query with SQL."""

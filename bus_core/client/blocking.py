@@ -1,0 +1,147 @@
+"""The blocking client."""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from http.client import HTTPResponse
+from itertools import chain
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from bus_core import wire
+from bus_core.client import calls, reading
+from bus_core.client.producer import Producer
+from bus_core.client.protocol import Answer, Call, Producers, Retries, refusal
+from bus_core.client.reading import Follower, Page
+from bus_core.client.transport import Transport
+from bus_core.errors import BusError
+from bus_core.message import Message
+
+P = ParamSpec("P")
+T = TypeVar("T")
+DEFAULT_URL = "http://127.0.0.1:42000"
+
+
+def _method(make: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(make)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client.send(make(*args, **kwargs))
+
+    return method
+
+
+def _answer(response: HTTPResponse) -> Answer:
+    headers = {name.lower(): value for name, value in response.getheaders()}
+    return Answer(response.status, headers, response.read())
+
+
+class Client:
+    """Safe across threads and forks. It retries for `retry_for` seconds if the server is away."""
+
+    def __init__(self, url: str, token: str | None, timeout: float, retry_for: float) -> None:
+        self._transport = Transport(url, token, timeout)
+        self._producers = Producers()
+        self.url = self._transport.url
+        self.retry_for = retry_for
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    publish = _method(calls.publish)
+    publish_batch = _method(calls.publish_batch)
+    page = _method(reading.page)
+    status = _method(calls.status)
+    topics = _method(calls.topics)
+    files = _method(calls.files)
+    rotate = _method(calls.rotate)
+    erase = _method(calls.erase)
+    prune = _method(calls.prune)
+    reports = _method(calls.reports)
+    report = _method(calls.report)
+    put_report = _method(calls.put_report)
+    delete_report = _method(calls.delete_report)
+    declare_rollups = _method(calls.declare_rollups)
+
+    def send(self, call: Call[T]) -> T:
+        with self._producers.numbering(call):
+            return call.parse(self._exchange(call, _answer))
+
+    def _exchange(self, call: Call[Any], read: Callable[[HTTPResponse], T]) -> T:
+        retries, failed_at = Retries(call, self.retry_for), None
+        while True:
+            try:
+                with self._transport.exchange(call) as response:
+                    if response.status < 300:
+                        return read(response)
+                    answer = _answer(response)
+                raise refusal(answer)
+            except BusError as error:
+                failed_at = failed_at or time.monotonic()
+                time.sleep(retries.pause(error, time.monotonic() - failed_at))
+
+    def download(self, file_id: int, path: Path) -> None:
+        """Saves a sealed file, in bounded memory."""
+
+        def save(response: HTTPResponse) -> None:
+            with path.open("wb") as file:
+                while chunk := response.read(1 << 20):
+                    file.write(chunk)
+            if response.length:
+                raise ConnectionError("the download was cut short")
+
+        self._exchange(Call("GET", f"/v1/files/{file_id}", bool), save)
+
+    def producer(self) -> Producer:
+        """Batches in the background. Leaving its `with` block raises if anything was not stored."""
+        return Producer(self.send)
+
+    def pages(
+        self,
+        patterns: str | Iterable[str] = "*",
+        *,
+        start: str | datetime = "earliest",
+        until: str | datetime | None = None,
+        tags: Mapping[str, str] | None = None,
+        key: str | None = None,
+        follow: bool = True,
+        limit: int | None = None,
+        timeout: float | None = None,
+        on_gap: Callable[[], None] = reading.warn_of_gap,
+        form: str = wire.ARROW,
+        exact: bool = False,
+    ) -> Iterator[Page]:
+        """As `read`, a page at a time. A page has `arrow()`, `messages()` and a `cursor`."""
+        first = reading.page(
+            patterns, start=start, until=until, tags=tags, key=key, form=form, exact=exact
+        )
+        follower = Follower(first, follow=follow, limit=limit, timeout=timeout, on_gap=on_gap)
+
+        def fetch() -> Page | None:
+            return follower.advance(self.send(follower.call)) if follower.call else None
+
+        page = fetch()
+        return chain([page], iter(fetch, None)) if page else iter(())
+
+    def read(self, patterns: str | Iterable[str] = "*", **options: Any) -> Iterator[Message]:
+        """Messages in order, each once, also across a restart of the server.
+
+        `start` is any form of the API's `from`. With `follow` it waits for more, until `limit`
+        messages have come, `until` is reached, or none has come for `timeout` seconds.
+        """
+        return chain.from_iterable(map(Page.messages, self.pages(patterns, **options)))
+
+
+def connect(
+    url: str | None = None, *, token: str | None = None, timeout: float = 60, retry_for: float = 30
+) -> Client:
+    """`url` and `token` default to BUS_URL and BUS_TOKEN."""
+    url = url or os.environ.get("BUS_URL") or DEFAULT_URL
+    return Client(url, token or os.environ.get("BUS_TOKEN"), timeout, retry_for)

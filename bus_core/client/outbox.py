@@ -1,0 +1,73 @@
+"""What a producer has yet to send, and what became of the rest. No I/O."""
+
+import struct
+from bisect import bisect_right
+from itertools import accumulate
+
+import msgspec
+
+from bus_core import wire
+from bus_core.bodies import BatchPublished
+from bus_core.client import calls
+from bus_core.client.protocol import Call
+from bus_core.errors import BusError, NotStoredError, TooLargeError
+from bus_core.message import Draft
+
+BATCH_BYTES = 1 << 20
+MAX_QUEUED_BYTES = 16 << 20
+pack = msgspec.msgpack.Encoder().encode
+
+
+class Outbox:
+    """One batch at a time, in order. A bad message fails alone; any other error stops all."""
+
+    def __init__(self) -> None:
+        self.queue: list[bytes] = []
+        """Packed drafts, those in flight first."""
+        self.nbytes = 0
+        self.settled = 0
+        """How many messages have been stored or have failed."""
+        self.stopped_by: BusError | None = None
+        self._in_flight = 0
+        self._batch_bytes = BATCH_BYTES
+        self._failed: list[bytes] = []
+        self._cause: BusError | None = None
+
+    def next_call(self) -> Call[BatchPublished]:
+        ends = list(accumulate(map(len, self.queue[: self._batch_bytes // 64 + 1])))
+        self._in_flight = max(bisect_right(ends, self._batch_bytes), 1)
+        array_header = struct.pack(">BI", 0xDD, self._in_flight)
+        body = b"".join([array_header, *self.queue[: self._in_flight]])
+        return calls.publish_encoded(body, wire.MSGPACK)
+
+    def _take(self, rows: slice) -> list[bytes]:
+        taken = self.queue[rows]
+        del self.queue[rows]
+        self.nbytes -= sum(map(len, taken))
+        self.settled += len(taken)
+        return taken
+
+    def stored(self) -> None:
+        self._take(slice(self._in_flight))
+
+    def refused(self, error: BusError) -> None:
+        too_large = isinstance(error, TooLargeError)
+        if error.position is None and too_large and self._in_flight > 1:
+            self._batch_bytes //= 2
+            return
+        self._cause = self._cause or error
+        if error.position is not None or too_large:
+            position = error.position or 0
+            self._failed += self._take(slice(position, position + 1))
+        else:
+            self.stopped_by = error
+            self._failed += self._take(slice(None))
+
+    def raise_failures(self) -> None:
+        """Each failed message is reported once."""
+        failed, cause = self._failed, self._cause or self.stopped_by
+        if failed:
+            self._failed, self._cause = [], None
+            error = NotStoredError(f"{len(failed)} of the messages were not stored: {cause}")
+            error.drafts = [Draft(**msgspec.msgpack.decode(packed)) for packed in failed]
+            raise error from cause

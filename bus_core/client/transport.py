@@ -1,0 +1,85 @@
+"""HTTP for the blocking client: kept-alive connections, safe across threads and forks."""
+
+import http.client
+import os
+import select
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from bus_core.client.protocol import Call
+from bus_core.errors import InvalidRequestError, UnreachableError
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: str) -> None:
+        super().__init__("localhost")
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.connect(self._path)
+
+
+class Transport:
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        self.url = url.rstrip("/")
+        self._parts = urlsplit(self.url)
+        if self._parts.scheme not in ("http", "https", "unix"):
+            raise InvalidRequestError(f"{url!r} is not a URL like http://localhost:42000.")
+        self._prefix = "" if self._parts.scheme == "unix" else self._parts.path
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._timeout = timeout
+        self._idle: dict[int, list[http.client.HTTPConnection]] = {}
+
+    def _open(self) -> http.client.HTTPConnection:
+        if self._parts.scheme == "unix":
+            return _UnixConnection(self.url.removeprefix("unix:"))
+        secure = self._parts.scheme == "https"
+        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        return kind(self._parts.netloc, timeout=min(self._timeout, 10))
+
+    def _connection(self, idle: list[http.client.HTTPConnection]) -> http.client.HTTPConnection:
+        try:
+            connection = idle.pop()
+        except IndexError:
+            return self._open()
+        if connection.sock:
+            # An idle connection is readable only if the server has closed it.
+            poller = select.poll()
+            poller.register(connection.sock, select.POLLIN)
+            if poller.poll(0):
+                connection.close()
+        return connection
+
+    @contextmanager
+    def exchange(self, call: Call[Any]) -> Iterator[http.client.HTTPResponse]:
+        """The response must be read to its end."""
+        idle = self._idle.setdefault(os.getpid(), [])
+        connection = self._connection(idle)
+        try:
+            if not connection.sock:
+                connection.connect()
+            connection.sock.settimeout(self._timeout + call.wait)
+            try:
+                target = self._prefix + call.target
+                connection.request(call.method, target, call.body, self._headers | call.headers)
+            except ConnectionError:
+                pass  # The server may have refused the body early, and said why.
+            yield connection.getresponse()
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, OSError | http.client.HTTPException):
+                cause = getattr(error, "strerror", None) or error
+                raise UnreachableError(
+                    f"Cannot reach a bus at {self.url} ({cause}). "
+                    "Is `bus up` or `bus serve` running?"
+                ) from error
+            raise
+        idle.append(connection)
+
+    def close(self) -> None:
+        for connection in self._idle.pop(os.getpid(), []):
+            connection.close()

@@ -1,0 +1,86 @@
+"""Durable file operations. Each returns only when its effect would survive a power loss."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from typing import IO
+
+from bus_core.errors import BusError, CannotStartError, DiskFullError, StorageFailedError
+
+
+def sync(path: Path) -> None:
+    """Flushes a file, or a folder's list of names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        sync(path.parent)
+
+
+def replace(draft: Path, path: Path) -> None:
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def write(path: Path, content: bytes) -> None:
+    make_folder(path.parent)
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_bytes(content)
+    replace(draft, path)
+
+
+def remove(path: Path) -> None:
+    if path.exists():
+        path.unlink()
+        sync(path.parent)
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(path).free
+
+
+def lock_root(root: Path) -> IO[str]:
+    """Claims a store root until the returned file is closed or this process ends."""
+    try:
+        make_folder(root)
+        lock = (root / "lock").open("a+")
+    except OSError as error:
+        raise CannotStartError(f"Cannot use {root} as the store root: {error.strerror}.") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with lock:
+            lock.seek(0)
+            raise CannotStartError(
+                f"Another server (process {lock.read()}) is using the store root {root}. "
+                "Stop it, or choose another with --store-root."
+            ) from None
+    lock.truncate(0)
+    lock.write(str(os.getpid()))
+    lock.flush()
+    return lock
+
+
+def failure(error: Exception) -> BusError:
+    """An error of the disk, SQLite or DuckDB, as the caller is told."""
+    if any(sign in str(error) for sign in (os.strerror(errno.ENOSPC), "disk is full")):
+        return DiskFullError("The server's disk is full. Free some space, then retry.")
+    return StorageFailedError(
+        f"The server's disk failed ({error}). Retry; see its log if it lasts."
+    )

@@ -1,0 +1,118 @@
+"""Reading and writing one DuckDB file. These functions block, and run in real threads.
+
+No file stays open between calls, so open files and memory do not grow with the number of stores.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import msgspec
+import pyarrow as pa
+
+from bus_core import disk
+from bus_core.errors import NewerFormatError
+from bus_core.schema import MESSAGES
+from bus_core.statements import literal, statements
+
+FORMAT = 1
+ROW_GROUP = 122_880
+SQL = statements("file")
+_local = threading.local()
+
+
+class Label(msgspec.Struct):
+    """The comment on a file's table."""
+
+    format: int
+    bus: str = ""
+    store: str = ""
+    day: str = ""
+
+
+class BusyError(Exception):
+    """Another program has the file open."""
+
+
+@contextmanager
+def _attached(path: Path, statement: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    # One thread is faster than two here, and leaves a core for the server.
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "threads": 1,
+        "temp_directory": "",
+        "autoinstall_known_extensions": False,
+    }
+    connection = vars(_local).pop("connection", None) or duckdb.connect(config=config)
+    try:
+        connection.execute(SQL[statement].format(path=literal(path)))
+        yield connection
+        connection.execute("DETACH file")
+    except BaseException as error:
+        connection.close()  # After some errors DuckDB refuses all further work.
+        if "Conflicting lock" in str(error):
+            raise BusyError(f"another program has {path.name} open") from error
+        raise
+    _local.connection = connection
+
+
+def read_label(path: Path) -> Label:
+    """Refuses a file of a newer format."""
+    with _attached(path, "attach_to_read") as connection:
+        comments = connection.execute(SQL["label"]).fetchall()
+    label = msgspec.json.decode(comments[0][0] or "" if comments else "", type=Label)
+    if label.format > FORMAT:
+        raise NewerFormatError(
+            f"{path.name} has format version {label.format}, and this bus-core reads up to "
+            f"{FORMAT}. Upgrade bus-core; nothing was changed."
+        )
+    return label
+
+
+def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = False) -> int:
+    """Adds rows durably, to a file that is made if `new` is given. Returns the file's size.
+
+    With `regroup`, DuckDB may merge small row groups, which it does by writing them again.
+    """
+    if new:
+        disk.make_folder(path.parent)
+    else:
+        path.stat()  # DuckDB would make an empty file in place of a missing one.
+    with _attached(path, "attach_to_write") as connection:
+        connection.execute(f"SET max_vacuum_tasks = {100 if regroup else 0}")
+        if new:
+            label = literal(msgspec.json.encode(new).decode())
+            connection.execute(SQL["create"].format(label=label))
+        connection.register("rows", rows)
+        connection.execute(SQL["append"])
+        connection.unregister("rows")
+        connection.execute("CHECKPOINT file")
+    disk.sync(path)
+    if new:
+        disk.sync(path.parent)
+    return path.stat().st_size
+
+
+def select(
+    path: Path,
+    columns: Sequence[str],
+    condition: str,
+    tables: Mapping[str, pa.Table],
+    limit: int | None = None,
+) -> pa.Table:
+    """The first rows that meet a condition, in seq order. The condition may use `tables`."""
+    listed = ", ".join(f'"{name}"' for name in columns)
+    query = SQL["select"].format(columns=listed, condition=condition, limit=limit or "NULL")
+    with _attached(path, "attach_to_read") as connection:
+        for name, table in tables.items():
+            connection.register(name, table)
+        rows = connection.sql(query).to_arrow_table()
+        for name in tables:
+            connection.unregister(name)
+    return rows.cast(pa.schema([MESSAGES.field(name) for name in columns]))
+
+
+def forget_wal(path: Path) -> None:
+    """The journal holds all that DuckDB's own log could, and replaying that log can fail."""
+    disk.remove(path.with_name(f"{path.name}.wal"))

@@ -1,0 +1,1 @@
+"""Reports: what rollups make of each day, kept as Parquet."""

@@ -1,0 +1,41 @@
+"""The JSON bodies of the reports' API, shared by the server and the client."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from bus_core.times import Time
+
+REPORT_NAME = r"^[a-z][a-z0-9_]{0,62}$"
+
+
+class RollupInfo(Struct, frozen=True, forbid_unknown_fields=True):
+    """A job that makes a report. `code` changes when its result could; unset, any code will do."""
+
+    name: Annotated[str, Meta(pattern=REPORT_NAME)]
+    code: str | None = None
+    topics: tuple[str, ...] = ("*",)
+
+
+class RollupList(Struct, forbid_unknown_fields=True):
+    rollups: list[RollupInfo]
+
+
+class ReportInfo(Struct):
+    """One day of a report.
+
+    `inputs` is a digest of the sealed files that it would be made from now. `rows` and `made_time`
+    are set if there is a report to download, even a pending one.
+    """
+
+    name: str
+    day: date
+    state: Literal["done", "partial", "pending"]
+    inputs: str
+    rows: int | None = None
+    made_time: Time | None = None
+
+
+class ReportList(Struct):
+    reports: list[ReportInfo]

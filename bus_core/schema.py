@@ -1,0 +1,43 @@
+"""The columns of a message, the same in memory, on the wire and in files."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+
+MESSAGES = pa.schema(
+    {
+        "seq": pa.int64(),
+        "topic": pa.string(),
+        "topic_seq": pa.int64(),
+        "key": pa.string(),
+        "id": pa.string(),
+        "tags": pa.map_(pa.string(), pa.string()),
+        "event_ns": pa.int64(),
+        "transmit_ns": pa.int64(),
+        "receive_ns": pa.int64(),
+        "size": pa.int32(),
+        "content_type": pa.string(),
+        "payload": pa.binary(),
+    }
+)
+COLUMNS: tuple[str, ...] = tuple(MESSAGES.names)
+SERVER_COLUMNS = ("seq", "topic_seq", "receive_ns", "size")
+DRAFTS = pa.schema([field for field in MESSAGES if field.name not in SERVER_COLUMNS])
+"""A draft is a message that the server has not numbered yet."""
+
+
+def numbers(batch: pa.RecordBatch | pa.Table, column: str) -> Ints:
+    """A column that has no nulls, as a NumPy array."""
+    array: Ints = batch.column(column).to_numpy()
+    return array
+
+
+def distinct(column: pa.Array) -> tuple[list[str], Ints]:
+    """The values of a column in order of first appearance, and each row's index among them."""
+    encoded = column.dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()

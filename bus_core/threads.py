@@ -1,0 +1,128 @@
+"""How the server waits.
+
+All its state belongs to one thread, where requests are greenlets, so nothing changes between two
+waits and no lock is needed. Whatever blocks goes to a real thread, with arguments that stay put.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Generic, ParamSpec, TypeVar, cast
+
+import gevent
+from gevent.event import AsyncResult, Event
+from gevent.threadpool import ThreadPool
+
+from bus_core.errors import BusError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+logger = logging.getLogger(__name__)
+
+
+class Threads:
+    def __init__(self, count: int) -> None:
+        self._pool = ThreadPool(count)
+
+    def run(self, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        # gevent would print an exception that leaves the thread, so it travels as a value.
+        def attempt() -> tuple[R] | Exception:
+            try:
+                return (work(*args, **kwargs),)
+            except Exception as error:
+                return error
+
+        outcome = cast("tuple[R] | Exception", self._pool.spawn(attempt).get())
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]
+
+    def close(self) -> None:
+        self._pool.join()
+        self._pool.kill()
+
+
+class Grouped(Generic[T]):
+    """Handles together all the items that arrived while the previous group was being handled."""
+
+    def __init__(
+        self,
+        handle: Callable[[list[T]], None],
+        weigh: Callable[[T], int] = lambda _: 0,
+        capacity: int = 1,
+    ) -> None:
+        self._handle = handle
+        self._weigh = weigh
+        self._capacity = capacity
+        self._groups: list[tuple[list[T], AsyncResult[None]]] = []
+        self._latest: AsyncResult[None] | None = None
+        self._weight = 0
+        self._working = False
+
+    def submit(self, item: T) -> None:
+        """Returns when the item's group was handled, or raises what handling it raised."""
+        if not self._groups or self._weight >= self._capacity:
+            self._latest = AsyncResult()
+            self._groups.append(([], self._latest))
+            self._weight = 0
+        items, done = self._groups[-1]
+        items.append(item)
+        self._weight += self._weigh(item)
+        if not self._working:
+            self._working = True
+            gevent.spawn_raw(self._work)
+        done.get()
+
+    def settle(self) -> None:
+        """Waits for the items submitted so far."""
+        if self._latest is not None:
+            self._latest.wait()
+
+    def _work(self) -> None:
+        while self._groups:
+            items, done = self._groups.pop(0)
+            try:
+                self._handle(items)
+            except Exception as error:
+                done.set_exception(error)
+            else:
+                done.set(None)
+        self._working = False
+
+
+class Chore:
+    """Runs `step` in the background: at an interval, and at once when woken. It outlives errors."""
+
+    def __init__(self, name: str, step: Callable[[], None], interval: float) -> None:
+        self.name = name
+        self.failure: str | None = None
+        self._step = step
+        self._interval = interval
+        self._woken = Event()
+        self._stopped = Event()
+        self._greenlet = gevent.spawn(self._repeat)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+        self._greenlet.join()
+
+    def _repeat(self) -> None:
+        while True:
+            self._woken.wait(self._interval)
+            self._woken.clear()
+            if self._stopped.is_set():
+                return
+            try:
+                self._step()
+            except Exception as error:
+                if str(error) != self.failure:
+                    unexpected = not isinstance(error, BusError)
+                    logger.error("The %s failed: %s", self.name, error, exc_info=unexpected)
+                self.failure = str(error)
+                self._stopped.wait(1)
+            else:
+                self.failure = None

@@ -1,0 +1,1 @@
+"""Schemas, migrations, named statements and built-in rollups."""

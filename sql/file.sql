@@ -1,0 +1,27 @@
+-- Statements on one DuckDB file, attached as `file`. Braces are filled in by log/duckfile.py.
+
+-- name: attach_to_read
+ATTACH {path} AS file (TYPE duckdb, READ_ONLY);
+
+-- name: attach_to_write
+-- DuckDB 1.4 and later open this storage version. The journal is the only log that recovery needs.
+ATTACH {path} AS file
+    (TYPE duckdb, STORAGE_VERSION 'v1.4.0', BLOCK_SIZE 65536, RECOVERY_MODE 'no_wal_writes');
+
+-- name: create
+CREATE TABLE file.messages (
+    seq BIGINT, topic VARCHAR, topic_seq BIGINT, key VARCHAR, id VARCHAR,
+    tags MAP(VARCHAR, VARCHAR), event_ns BIGINT, transmit_ns BIGINT, receive_ns BIGINT,
+    size INTEGER, content_type VARCHAR, payload BLOB USING COMPRESSION zstd
+);
+COMMENT ON TABLE file.messages IS {label};
+
+-- name: label
+SELECT comment FROM duckdb_tables() WHERE database_name = 'file' AND table_name = 'messages';
+
+-- name: append
+INSERT INTO file.messages SELECT * FROM rows;
+
+-- name: select
+-- Rows are stored in seq order, and DuckDB keeps that order.
+SELECT {columns} FROM file.messages WHERE {condition} LIMIT {limit};

@@ -1,0 +1,112 @@
+-- One row: who this bus is, and how far the counters below are up to date.
+CREATE TABLE bus (
+    id          TEXT NOT NULL,
+    counted_seq INTEGER NOT NULL DEFAULT 0,
+    latest_ns   INTEGER NOT NULL DEFAULT 0,
+    day         TEXT,
+    day_end_ns  INTEGER
+);
+INSERT INTO bus (id) VALUES (lower(hex(randomblob(8))));
+
+-- The present epoch is the newest. A restore starts one, and earlier epochs count only up to
+-- the seq where it began.
+CREATE TABLE epochs (
+    position  INTEGER PRIMARY KEY,
+    id        INTEGER NOT NULL UNIQUE,
+    after_seq INTEGER NOT NULL
+);
+INSERT INTO epochs (id, after_seq) VALUES (1, 0);
+
+-- One row per commit, until all its messages are in files.
+CREATE TABLE journal (
+    last_seq INTEGER PRIMARY KEY,
+    crc32    INTEGER NOT NULL,
+    header   BLOB NOT NULL,
+    body     BLOB NOT NULL
+);
+
+CREATE TABLE stores (
+    id        INTEGER PRIMARY KEY,
+    name      TEXT NOT NULL UNIQUE,
+    rule      TEXT,           -- the configured name that made it; NULL for an automatic store
+    limits    TEXT NOT NULL,  -- JSON, kept so that it outlives its configuration
+    floor_seq INTEGER NOT NULL DEFAULT 0,
+    count     INTEGER NOT NULL DEFAULT 0,
+    bytes     INTEGER NOT NULL DEFAULT 0
+);
+
+-- Counters as of bus.counted_seq. Later blocks of the journal are added at start.
+CREATE TABLE topics (
+    id              INTEGER PRIMARY KEY,
+    name            TEXT NOT NULL,
+    store           INTEGER NOT NULL DEFAULT 0,
+    count           INTEGER NOT NULL DEFAULT 0,
+    bytes           INTEGER NOT NULL DEFAULT 0,
+    last_topic_seq  INTEGER NOT NULL DEFAULT 0,
+    last_seq        INTEGER NOT NULL DEFAULT 0,
+    last_receive_ns INTEGER NOT NULL DEFAULT 0,
+    lost_seq        INTEGER NOT NULL DEFAULT 0  -- the highest seq that was removed
+);
+
+-- A row with a count of 0 names a file that is being made or deleted. Start-up deletes both.
+CREATE TABLE files (
+    id            INTEGER PRIMARY KEY AUTOINCREMENT,
+    store         INTEGER NOT NULL,
+    day           TEXT NOT NULL,
+    number        INTEGER NOT NULL,
+    count         INTEGER NOT NULL DEFAULT 0,
+    bytes         INTEGER NOT NULL DEFAULT 0,
+    payload_bytes INTEGER NOT NULL DEFAULT 0,
+    first_seq     INTEGER NOT NULL DEFAULT 0,
+    last_seq      INTEGER NOT NULL DEFAULT 0,
+    first_ns      INTEGER NOT NULL DEFAULT 0,
+    last_ns       INTEGER NOT NULL DEFAULT 0,
+    sha256        TEXT,  -- set when it is sealed
+    damage        TEXT
+);
+
+-- What each file holds of each topic, as an array of log.tally.TALLY records.
+CREATE TABLE file_tallies (
+    file  INTEGER PRIMARY KEY,
+    tally BLOB NOT NULL
+);
+
+-- The highest number that a store has given to a file of a day, so that no name is used twice.
+CREATE TABLE file_numbers (
+    store  INTEGER NOT NULL,
+    day    TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (store, day)
+) WITHOUT ROWID;
+
+-- The topics that lost messages of a day to retention, one bit per topic id.
+CREATE TABLE thinned (
+    day    TEXT PRIMARY KEY,
+    topics BLOB NOT NULL
+);
+
+-- Erasures that have begun, so that a crash cannot leave one half done. The request may itself
+-- name what is erased, so it is blanked before the state is rewritten.
+CREATE TABLE erasures (
+    id          INTEGER PRIMARY KEY,
+    through_seq INTEGER NOT NULL,
+    request     TEXT
+);
+
+-- The latest answers to each producer, for its retries.
+CREATE TABLE producers (
+    name       TEXT NOT NULL,
+    batch      INTEGER NOT NULL,
+    receive_ns INTEGER NOT NULL,
+    outcome    BLOB NOT NULL,
+    PRIMARY KEY (name, batch)
+) WITHOUT ROWID;
+
+-- Users' ids within the deduplication window. Old ones go by whole generations, with no index on time.
+CREATE TABLE ids (
+    generation INTEGER NOT NULL,
+    name       TEXT NOT NULL,  -- <topic id>:<id>
+    receive_ns INTEGER NOT NULL,
+    numbers    BLOB NOT NULL,  -- seq and topic_seq, as little-endian 64-bit integers
+    PRIMARY KEY (generation, name)
+) WITHOUT ROWID;

@@ -1,0 +1,21 @@
+-- name: rollups
+SELECT name, code, topics FROM rollups ORDER BY name;
+
+-- name: forget_rollups
+DELETE FROM rollups;
+
+-- name: add_rollup
+INSERT INTO rollups (name, code, topics) VALUES (?, ?, ?);
+
+-- name: reports
+SELECT name, day, inputs, code, partial, rows, made_ns FROM reports;
+
+-- name: save_report
+INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns)
+VALUES (?, ?, ?, ?, ?, ?, ?);
+
+-- name: outdate_report
+UPDATE reports SET inputs = '' WHERE name = ? AND day = ?;
+
+-- name: forget_report
+DELETE FROM reports WHERE name = ? AND day = ?;

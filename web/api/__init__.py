@@ -1,0 +1,1 @@
+"""The HTTP API. Each module declares routes; a view parses, makes one call and formats."""

@@ -1,0 +1,57 @@
+"""Builds the Flask app for a bus."""
+
+import importlib
+import logging
+import pkgutil
+
+from flask import Blueprint, Flask, Response, request
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
+from werkzeug.routing import BaseConverter
+
+from bus_core.bus import Bus
+from bus_core.errors import BusError, InvalidRequestError, MethodNotAllowedError, NotFoundError
+
+from . import api
+from .outgoing import problem
+from .routes import ROUTES
+
+logger = logging.getLogger(__name__)
+
+
+class _TopicConverter(BaseConverter):
+    """The whole rest of the path, slashes and all."""
+
+    regex = r"[\s\S]+"
+    part_isolating = False
+
+
+def _answer_error(error: Exception) -> Response:
+    if isinstance(error, BusError):
+        return problem(error)
+    if isinstance(error, NotFound):
+        return problem(NotFoundError("There is no such path; /openapi.json lists them."))
+    if isinstance(error, MethodNotAllowed):
+        allowed = ", ".join(sorted(error.valid_methods or ()))
+        response = problem(MethodNotAllowedError(f"This path takes {allowed}."))
+        response.headers["Allow"] = allowed
+        return response
+    if isinstance(error, HTTPException):
+        return problem(InvalidRequestError(error.description or error.name))
+    logger.error("%s %s failed", request.method, request.url_rule, exc_info=error)
+    return problem(BusError("This is a fault in bus-core. The server's log has the details."))
+
+
+def create_app(bus: Bus) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.url_map.merge_slashes = False
+    app.url_map.converters["topic"] = _TopicConverter
+    app.register_error_handler(Exception, _answer_error)
+    for module in pkgutil.iter_modules(api.__path__):
+        importlib.import_module(f"{api.__name__}.{module.name}")
+    blueprint = Blueprint("api", __name__)
+    for route in ROUTES:
+        blueprint.add_url_rule(
+            route.path, route.view.__name__, route.bind(bus), methods=[route.method]
+        )
+    app.register_blueprint(blueprint)
+    return app

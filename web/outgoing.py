@@ -1,0 +1,48 @@
+"""Making a response."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from flask import Response, send_file
+
+from bus_core import codec, wire
+from bus_core.errors import BusError
+
+Headers = list[tuple[str, str]]
+
+
+class _Whole(Response):
+    """Granian sends a response in one piece only if it is a list."""
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        start_response(self.status, list(self.headers))
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [self.get_data()]
+
+
+def reply(
+    body: bytes, content_type: str = wire.JSON, headers: Headers | None = None, status: int = 200
+) -> Response:
+    return _Whole(body, status, headers, content_type=content_type)
+
+
+def problem(error: BusError) -> Response:
+    headers = [("Retry-After", "1")] if error.retryable else []
+    return reply(codec.to_json(error.problem()), wire.PROBLEM, headers, error.status)
+
+
+def as_download(name: str) -> Headers:
+    """No browser renders or sniffs what has these headers."""
+    return [
+        ("Content-Disposition", f'attachment; filename="{name}"'),
+        ("X-Content-Type-Options", "nosniff"),
+        ("Content-Security-Policy", "sandbox; default-src 'none'"),
+    ]
+
+
+def download(path: Path, name: str, content_type: str = wire.BYTES) -> Response:
+    """The file is opened here, so it may be deleted while it is being sent."""
+    response = send_file(path, content_type)
+    response.headers.update(as_download(name))
+    response.response.buffer_size = 1 << 20  # type: ignore[union-attr]
+    return response

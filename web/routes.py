@@ -1,0 +1,81 @@
+"""Declares a route together with its types, which validate its requests and describe it."""
+
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from flask import Response, request
+
+from bus_core import codec
+from bus_core.bus import Bus
+from bus_core.errors import InvalidRequestError, ShuttingDownError
+
+from .incoming import json_body, parse_query, path_value
+from .outgoing import reply
+
+Action = Literal["anyone", "publish", "read", "consume", "sql", "pipeline", "admin"]
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Route:
+    """A view takes `bus`, then any of `query`, `body` (JSON) and the path's parameters.
+
+    It returns a Response, None (204) or a value to send as JSON.
+    """
+
+    method: str
+    path: str
+    view: Callable[..., Any]
+    action: Action
+    """What a token must allow."""
+    takes: dict[str, Any]
+    """By media type, the type of a body that the view reads itself."""
+    gives: dict[str, Any]
+    """By media type, the type of a Response that the view makes itself."""
+
+    @property
+    def hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.view, include_extras=True)
+
+    def bind(self, bus: Bus) -> Callable[..., Response]:
+        hints, view = self.hints, self.view
+        query_type, body_type = hints.get("query"), hints.get("body")
+
+        def dispatch(**in_path: str) -> Response:
+            if bus.stopping:
+                raise ShuttingDownError("The server is stopping. Retry shortly.")
+            environ = request.environ
+            try:
+                given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
+                if query_type:
+                    given["query"] = parse_query(environ, query_type)
+                if body_type:
+                    given["body"] = json_body(environ, body_type, bus.settings.max_request_size)
+            except msgspec.ValidationError as error:
+                raise InvalidRequestError(f"{error}.".replace("`$.", "`")) from None
+            answer = view(bus, **given)
+            if isinstance(answer, Response):
+                return answer
+            return reply(b"", status=204) if answer is None else reply(codec.to_json(answer))
+
+        return dispatch
+
+
+ROUTES: list[Route] = []
+
+
+def route(
+    method: str,
+    path: str,
+    action: Action,
+    takes: dict[str, Any] | None = None,
+    gives: dict[str, Any] | None = None,
+) -> Callable[[View], View]:
+    def declare(view: View) -> View:
+        ROUTES.append(Route(method, path, view, action, takes or {}, gives or {}))
+        return view
+
+    return declare
