@@ -1,0 +1,85 @@
+"""What commands print. Users' text reaches a terminal only through `safe`."""
+
+import re
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from numbers import Number
+
+import click
+import msgspec
+
+from bus_core import codec
+
+# Controls, the marks that reorder a line, line separators, and bytes that were not UTF-8.
+_ACTIVE = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+_IN_TEXT = re.compile(f"[\x00-\x1f{_ACTIVE}\ud800-\udfff]")
+_IN_JSON = re.compile(f"[{_ACTIVE}]")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def safe(text: str) -> str:
+    """One line that a terminal shows and does not obey: ESC becomes the four characters `\\x1b`."""
+    return _IN_TEXT.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def safe_json(body: bytes) -> bytes:
+    """The same JSON, with escapes for the controls that JSON allows unescaped in a string."""
+    if body.isascii() and b"\x7f" not in body:
+        return body
+    return _IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+
+
+def write(data: bytes) -> None:
+    """To standard output, at once, so that the next program in a pipe does not wait."""
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def note(text: str) -> None:
+    """A line for the person, on standard error."""
+    click.echo(safe(text), err=True)
+
+
+def print_json(value: object) -> None:
+    write(safe_json(msgspec.json.format(codec.to_json(value))) + b"\n")
+
+
+def counted(count: int, noun: str = "message") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _width(cell: str) -> int:
+    if cell.isascii():
+        return len(cell)
+    from rich.cells import cell_len  # noqa: PLC0415
+
+    return cell_len(cell)
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+) -> None:
+    """Aligned columns, never cut short. Numbers, and the columns named in `right`, align right."""
+    rows = list(rows)
+    columns = []
+    for index, heading in enumerate(headings):
+        values = [row[index] for row in rows]
+        numeric = heading in right or any(
+            isinstance(value, Number) and str(value)[-1].isdigit() for value in values
+        )
+        cells = [safe("" if value is None else str(value)) for value in (heading, *values)]
+        width = max(map(_width, cells))
+        pads = [" " * (width - _width(cell)) for cell in cells]
+        pairs = zip(pads, cells, strict=True) if numeric else zip(cells, pads, strict=True)
+        columns.append(["".join(pair) for pair in pairs])
+    head, *lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    click.echo("\n".join([click.style(head, bold=True), *lines]))
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    """One name and its value on each line."""
+    fields = list(fields)
+    width = max(len(name) for name, _ in fields)
+    for name, value in fields:
+        click.echo(f"{click.style(name.ljust(width), bold=True)}  {safe(str(value))}")
