@@ -1,0 +1,1 @@
+"""The Airflow that `bus up` runs. Nothing here imports Airflow, so the server starts at once."""
