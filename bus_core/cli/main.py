@@ -1,12 +1,16 @@
 """The `bus` command. It imports only the command that is run, so that it starts quickly."""
 
 import importlib
+import os
 import pkgutil
+import signal
+import sys
 from typing import Any
 
 import click
 
 from bus_core.cli import commands
+from bus_core.cli.output import safe
 from bus_core.errors import BusError
 
 
@@ -26,10 +30,30 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BusError as error:
-            raise click.ClickException(error.detail) from None
+            # An error may quote a topic or a record.
+            raise click.ClickException("\n".join(map(safe, error.detail.split("\n")))) from None
+        except BrokenPipeError:
+            # The reader has had enough. Python would complain when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except UnicodeEncodeError as error:
+            raise click.ClickException(
+                f"{error.object!a} cannot be written as {error.encoding}."
+            ) from None
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(safe(f"{where}{error.strerror or error}.")) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="bus-core")
 def main() -> None:
-    """An event log for one machine: publish and long-poll over HTTP, query with SQL."""
+    """An event log for one machine: publish and long-poll over HTTP, query with SQL.
+
+    \b
+    bus up
+    bus publish orders.created '{"id": 7}'
+    bus tail 'orders.*'
+    """

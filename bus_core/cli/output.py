@@ -9,11 +9,12 @@ import click
 import msgspec
 
 from bus_core import codec
+from bus_core.units import format_size
 
 # Controls, the marks that reorder a line, line separators, and bytes that were not UTF-8.
 _ACTIVE = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _IN_TEXT = re.compile(f"[\x00-\x1f{_ACTIVE}\ud800-\udfff]")
-_IN_JSON = re.compile(f"[{_ACTIVE}]")
+ACTIVE_IN_JSON = re.compile(f"[{_ACTIVE}]")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -27,7 +28,7 @@ def safe_json(body: bytes) -> bytes:
     """The same JSON, with escapes for the controls that JSON allows unescaped in a string."""
     if body.isascii() and b"\x7f" not in body:
         return body
-    return _IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+    return ACTIVE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
 
 
 def write(data: bytes) -> None:
@@ -38,7 +39,7 @@ def write(data: bytes) -> None:
 
 def note(text: str) -> None:
     """A line for the person, on standard error."""
-    click.echo(safe(text), err=True)
+    print(safe(text), file=sys.stderr, flush=True)  # A progress bar makes room for `print`.
 
 
 def print_json(value: object) -> None:
@@ -47,6 +48,10 @@ def print_json(value: object) -> None:
 
 def counted(count: int, noun: str = "message") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def amount(count: int, size: int) -> str:
+    return f"{counted(count)} ({format_size(size)})"
 
 
 def _width(cell: str) -> int:
