@@ -8,14 +8,15 @@ DELETE FROM rollups;
 INSERT INTO rollups (name, code, topics) VALUES (?, ?, ?);
 
 -- name: reports
-SELECT name, day, inputs, code, partial, rows, made_ns FROM reports;
+SELECT name, day, inputs, code, partial, rows, made_ns, reach FROM reports;
 
 -- name: save_report
-INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns)
-VALUES (?, ?, ?, ?, ?, ?, ?);
+INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns, reach)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: outdate_report
-UPDATE reports SET inputs = '' WHERE name = ? AND day = ?;
+UPDATE reports SET inputs = '', reach = '{}', partial = max(partial, ?3)
+WHERE name = ?1 AND day = ?2;
 
 -- name: forget_report
 DELETE FROM reports WHERE name = ? AND day = ?;

@@ -25,14 +25,17 @@ class RollupList(Struct, forbid_unknown_fields=True):
 class ReportInfo(Struct):
     """One day of a report.
 
-    `inputs` is a digest of the sealed files that it would be made from now. `rows` and `made_time`
-    are set if there is a report to download, even a pending one.
+    `files` counts the sealed files that it would be made from now, and `inputs` is their digest.
+    `thinned` says that retention has removed messages of its topics from that day. `rows` and
+    `made_time` are set if there is a report to download, even a pending one.
     """
 
     name: str
     day: date
     state: Literal["done", "partial", "pending"]
     inputs: str
+    files: int = 0
+    thinned: bool = False
     rows: int | None = None
     made_time: Time | None = None
 

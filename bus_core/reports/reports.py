@@ -5,6 +5,8 @@ import re
 import sqlite3
 from collections import defaultdict
 from datetime import date
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from gevent.lock import Semaphore
 
 from bus_core import codec, disk
 from bus_core.errors import ConflictError, InvalidRequestError, NotFoundError
+from bus_core.log.catalog import File
 from bus_core.log.log import Log
 from bus_core.log.state import State
 from bus_core.patterns import Patterns
@@ -25,16 +28,35 @@ from bus_core.times import Time
 SQL = statements("reports")
 
 
+class Inputs(NamedTuple):
+    """The sealed files of one day that hold a rollup's topics."""
+
+    digest: str
+    files: int
+    reach: dict[str, int]
+    """The last seq in each store. Only new messages raise it, where erasing changes the digest."""
+
+    @classmethod
+    def of(cls, files: list[File]) -> "Inputs":
+        checksums = ",".join(sorted(str(file.contents.sha256) for file in files))
+        reach = {file.store.name: file.contents.last_seq for file in files}
+        return cls(hashlib.sha256(checksums.encode()).hexdigest()[:32], len(files), reach)
+
+
+NO_INPUTS = Inputs.of([])
+
+
 class Made(NamedTuple):
     inputs: str
     code: str | None
     partial: bool
     rows: int
     made_ns: int
+    reach: dict[str, int]
 
-
-def _digest(checksums: list[str]) -> str:
-    return hashlib.sha256(",".join(sorted(checksums)).encode()).hexdigest()[:32]
+    def misses(self, present: Inputs) -> bool:
+        """Whether messages were sealed that it does not count."""
+        return any(last > self.reach.get(store, 0) for store, last in present.reach.items())
 
 
 class Reports:
@@ -49,8 +71,10 @@ class Reports:
             for name, code, topics in state.read(SQL["rollups"])
         }
         self.made = {
-            (name, date.fromisoformat(day)): Made(*rest)
-            for name, day, *rest in state.read(SQL["reports"])
+            (name, date.fromisoformat(day)): Made(
+                inputs, code, bool(partial), rows, made_ns, codec.from_json(reach, dict[str, int])
+            )
+            for name, day, inputs, code, partial, rows, made_ns, reach in state.read(SQL["reports"])
         }
 
     def declare(self, rollups: list[RollupInfo]) -> None:
@@ -70,39 +94,38 @@ class Reports:
     def _topics(self, name: str) -> Patterns:
         return Patterns.parse(self.rollups.get(name, RollupInfo(name)).topics)
 
-    def _inputs(self, name: str) -> dict[date, str]:
-        checksums = defaultdict(list)
-        for file in self._log.files(self._topics(name)):
-            if file.contents.sha256 and not file.store.system:
-                checksums[file.day].append(file.contents.sha256)
-        return {day: _digest(found) for day, found in checksums.items()}
+    def _inputs(self, name: str, day: date | None = None) -> dict[date, Inputs]:
+        def chosen(file: File) -> bool:
+            return bool(file.contents.sha256) and not file.store.system and day in (None, file.day)
 
-    def _info(self, name: str, day: date, inputs: str | None) -> ReportInfo:
-        info = ReportInfo(name, day, "pending", inputs or _digest([]))
+        by_day = groupby(self._log.files(self._topics(name), chosen), attrgetter("day"))
+        return {day: Inputs.of(list(files)) for day, files in by_day}
+
+    def _info(self, name: str, day: date, present: Inputs) -> ReportInfo:
+        thinned = self._log.thinned.any(day, self._topics(name))
+        info = ReportInfo(name, day, "pending", present.digest, present.files, thinned)
         if made := self.made.get((name, day)):
             info.rows, info.made_time = made.rows, Time(made.made_ns)
-            rollup = self.rollups.get(name)
-            current = made.inputs == info.inputs and (
-                not rollup or rollup.code in (None, made.code)
-            )
-            # What retention has thinned cannot make a better report than a complete one.
-            if (
-                current
-                or not rollup
-                or (self._is_thinned(name, day) and not (made.partial and inputs))
-            ):
+            if not (rollup := self.rollups.get(name)):
+                outdated = False
+            elif thinned:
+                # Making it again would lose what has expired, so only new messages are a reason.
+                outdated = made.misses(present)
+            else:
+                outdated = made.inputs != present.digest or rollup.code not in (None, made.code)
+            if not outdated:
                 info.state = "partial" if made.partial else "done"
         return info
 
-    def _is_thinned(self, name: str, day: date) -> bool:
-        return self._log.thinned.any(day, self._topics(name))
-
     def all(self) -> list[ReportInfo]:
+        made_days = defaultdict(set)
+        for name, day in self.made:
+            made_days[name].add(day)
         infos = []
-        for name in sorted(self.rollups.keys() | {name for name, _ in self.made}):
+        for name in sorted(self.rollups.keys() | made_days.keys()):
             inputs = self._inputs(name) if name in self.rollups else {}
-            days = inputs.keys() | {day for made, day in self.made if made == name}
-            infos += [self._info(name, day, inputs.get(day)) for day in sorted(days)]
+            days = sorted(inputs.keys() | made_days[name])
+            infos += [self._info(name, day, inputs.get(day, NO_INPUTS)) for day in days]
         return infos
 
     def path(self, name: str, day: date) -> Path:
@@ -134,24 +157,29 @@ class Reports:
         except (pa.ArrowException, OSError) as error:
             raise InvalidRequestError(f"The body is not a Parquet file: {error}") from None
         with self._lock:
-            present = self._inputs(name).get(day)
-            partial, old = self._is_thinned(name, day), self.made.get((name, day))
-            if partial and old and not old.partial and not force:
+            present = self._inputs(name, day).get(day, NO_INPUTS)
+            old = self._info(name, day, present)
+            if old.thinned and old.state == "done" and not force:
                 raise ConflictError(
                     f"Retention has removed messages that the report {name!r} for {day} was made "
                     "from, so the new one is partial. Force it to replace the complete one."
                 )
-            code = code or self.rollups.get(name, RollupInfo(name)).code
             made = Made(
-                inputs or present or _digest([]), code, partial, rows, self._log.journal.now()[0]
+                inputs=inputs or present.digest,
+                code=code or self.rollups.get(name, RollupInfo(name)).code,
+                partial=old.thinned,
+                rows=rows,
+                made_ns=self._log.journal.now()[0],
+                reach=present.reach if inputs in (None, present.digest) else {},
             )
             # Until the new file and its record agree, a crash leaves the day pending.
-            self._state.execute(SQL["outdate_report"], (name, day.isoformat()))
+            self._state.execute(SQL["outdate_report"], (name, day.isoformat(), made.partial))
             try:
                 self._thread.run(disk.write, path, parquet)
             except OSError as error:
                 raise disk.failure(error) from error
-            self._state.execute(SQL["save_report"], (name, day.isoformat(), *made))
+            record = (name, day.isoformat(), *made[:-1], codec.to_json(made.reach))
+            self._state.execute(SQL["save_report"], record)
             self.made[name, day] = made
         return self._info(name, day, present)
 

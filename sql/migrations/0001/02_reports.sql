@@ -15,5 +15,6 @@ CREATE TABLE reports (
     partial INTEGER NOT NULL,
     rows    INTEGER NOT NULL,
     made_ns INTEGER NOT NULL,
+    reach   TEXT NOT NULL,  -- JSON: the last seq that it counts, by store
     PRIMARY KEY (name, day)
 ) WITHOUT ROWID;

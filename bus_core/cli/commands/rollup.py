@@ -1,0 +1,88 @@
+import importlib
+import importlib.util
+import signal
+import sys
+from datetime import date, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from bus_core.cli.connection import with_client
+from bus_core.client.blocking import Client
+from bus_core.settings import load_settings
+
+
+def _day(_: click.Context, __: click.Parameter, given: datetime | None) -> date | None:
+    return given.date() if given else None
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [pair for pair in given if "=" not in pair]:
+        raise click.BadParameter(f"{wrong[0]!r} is not NAME=VALUE.")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+_day_option = partial(click.option, type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", callback=_day)
+
+
+@click.command()
+@click.option("--report", "reports", multiple=True, metavar="NAME", help="Only this one. Repeats.")
+@_day_option("--from", "first_day", help="Make the reports again from this day on, even if done.")
+@_day_option("--until", "last_day", help="Make them again up to this day, included.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Make them again, even where a partial report would replace a complete one.",
+)
+@click.option("--no-rotate", is_flag=True, help="Do not seal the open files first.")
+@click.option("--rollup-folder", metavar="DIR", help="A folder of rollups, as Spark SQL files.")
+@click.option(
+    "--rollup-function",
+    "rollup_functions",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="A rollup in Python. Repeats.",
+)
+@click.option("--spark-master", metavar="URL", help="Where Spark runs.  [default: local[*]]")
+@click.option("--spark-conf", multiple=True, metavar="NAME=VALUE", callback=_pairs, help="Repeats.")
+@click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The settings file.  [default: bus.toml, if there is one]",
+)
+@with_client
+def rollup(
+    bus: Client,
+    *,
+    reports: tuple[str, ...],
+    first_day: date | None,
+    last_day: date | None,
+    force: bool,
+    no_rotate: bool,
+    spark_conf: dict[str, str],
+    config: Path | None,
+    **flags: Any,
+) -> None:
+    """Make the pending reports with Spark.
+
+    Unless days are named, it first seals the open files, so the reports count all there is so far.
+    """
+    if first_day and last_day and first_day > last_day:
+        raise click.UsageError(f"--from {first_day} is after --until {last_day}.")
+    if not importlib.util.find_spec("pyspark"):
+        raise click.ClickException(
+            "Rollups need PySpark. Install it with: pip install 'bus-core[spark]', or "
+            "'bus-core[pipeline]' if this machine has no Java."
+        )
+    settings = load_settings({name: value or None for name, value in flags.items()}, config)
+    settings = replace(settings, spark_conf=settings.spark_conf | spark_conf)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    pipeline = importlib.import_module("bus_core.spark_jobs.pipeline")
+    rotate = not (no_rotate or first_day or last_day)
+    request = pipeline.Request(reports, first_day, last_day, force, rotate)
+    complain = partial(click.echo, err=True)
+    if failures := pipeline.Pipeline(bus, settings, click.echo, complain).run(request):
+        raise click.ClickException(f"{failures} failed; see above.")

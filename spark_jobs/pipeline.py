@@ -1,0 +1,122 @@
+"""Does all the pending rollups, in one Spark application."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+from bus_core import Client
+from bus_core.errors import ConflictError, InvalidRequestError
+from bus_core.reports.bodies import ReportInfo
+from bus_core.settings import Settings
+
+from .rollups import Broken, Rollup, find_rollups
+
+Say = Callable[[str], None]
+
+
+class Job(NamedTuple):
+    rollup: Rollup
+    code: str | None
+    report: ReportInfo
+
+
+@dataclass(frozen=True)
+class Request:
+    reports: tuple[str, ...] = ()
+    """With none, all of them."""
+    first_day: date | None = None
+    last_day: date | None = None
+    force: bool = False
+    rotate: bool = False
+
+    def names(self, name: str) -> bool:
+        return name in self.reports or not self.reports
+
+    def wants(self, report: ReportInfo) -> bool:
+        again = bool(self.first_day or self.last_day or self.force)
+        in_range = (self.first_day or date.min) <= report.day <= (self.last_day or date.max)
+        return self.names(report.name) and in_range and (again or report.state == "pending")
+
+    def reason_to_keep(self, report: ReportInfo) -> str | None:
+        if report.thinned and report.state != "pending" and not report.files:
+            return "all its messages have expired"
+        if report.thinned and report.state == "done" and not self.force:
+            return "some of its messages have expired; --force replaces it by a partial one"
+        return None
+
+
+class Pipeline:
+    """`say` gets the progress, and `complain` each failure."""
+
+    def __init__(self, bus: Client, settings: Settings, say: Say, complain: Say) -> None:
+        self._bus = bus
+        self._settings = settings
+        self._say = say
+        self._complain = complain
+
+    def run(self, request: Request) -> int:
+        """Returns the number of failures."""
+        found = find_rollups(self._settings)
+        known = [rollup.name for rollup in found]
+        if unknown := [name for name in request.reports if name not in known]:
+            raise InvalidRequestError(
+                f"There is no rollup {unknown[0]!r}; there are {', '.join(known)}."
+            )
+        broken = [one for one in found if isinstance(one, Broken) and request.names(one.name)]
+        for one in broken:
+            self._complain(f"{one.name} failed: {one.origin}: {one.cause}")
+        if request.rotate:
+            self._bus.rotate()
+        zone = self._bus.status().timezone
+        rollups = {one.name: one for one in found if isinstance(one, Rollup)}
+        if jobs := list(self._jobs(rollups, zone, request)):
+            return len(broken) + self._do(jobs, zone, request.force)
+        self._say("Nothing is pending.")
+        return len(broken)
+
+    def _jobs(self, rollups: dict[str, Rollup], zone: str, request: Request) -> Iterator[Job]:
+        declared = {name: rollup.info(zone) for name, rollup in rollups.items()}
+        self._bus.declare_rollups(declared.values())
+        for report in sorted(self._bus.reports(), key=lambda report: report.day):
+            if report.name in rollups and request.wants(report):
+                if reason := request.reason_to_keep(report):
+                    self._say(f"{report.name} {report.day} is kept: {reason}.")
+                else:
+                    yield Job(rollups[report.name], declared[report.name].code, report)
+
+    def _do(self, jobs: list[Job], zone: str, force: bool) -> int:
+        # PySpark takes long to import, and most runs have nothing to do.
+        from .making import cause_of, make_report  # noqa: PLC0415
+        from .session import spark_session  # noqa: PLC0415
+
+        master, failures = self._settings.spark_master, 0
+        self._say(f"Starting Spark on {master} for {len(jobs)} report{'s' * (len(jobs) > 1)}.")
+        conf = self._settings.spark_conf | {"spark.sql.session.timeZone": zone}
+        with spark_session(master, conf) as spark:
+            for number, (rollup, code, report) in enumerate(jobs, 1):
+                title, began = (
+                    f"[{number}/{len(jobs)}] {report.name} {report.day}",
+                    time.monotonic(),
+                )
+                try:
+                    parquet = make_report(spark, rollup, report.day, self._bus.url)
+                    made = self._bus.put_report(
+                        report.name,
+                        report.day,
+                        parquet,
+                        inputs=report.inputs,
+                        code=code,
+                        force=force,
+                    )
+                except ConflictError as error:
+                    self._say(f"{title} is kept: {error.detail}")
+                except Exception as error:  # A rollup is the user's code, and fails alone.
+                    failures += 1
+                    self._complain(f"{title} failed: {rollup.origin}: {cause_of(error)}")
+                else:
+                    partial = ", partial" if made.state == "partial" else ""
+                    rows = f"{made.rows:,} row{'s' * (made.rows != 1)}"
+                    self._say(f"{title}: {rows} in {time.monotonic() - began:.1f} s{partial}")
+        return failures
