@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Self
 from bus_core.codec import Scalar
 
 SECOND = 10**9
-LATEST_NS = 2**63 - 1
+# Whole years, clear of the ends of 64 bits, which DuckDB reads as infinities.
+EARLIEST_NS, LATEST_NS = -9_214_560_000 * SECOND, 9_214_646_400 * SECOND - 1
+OUT_OF_RANGE = "outside the years 1678 to 2261"
 # Any date since 1973 is below this in seconds, milliseconds or microseconds, and above it in
 # nanoseconds. Earlier times are written as RFC 3339.
 LEAST_PLAIN_NS = 10**17
@@ -40,15 +42,15 @@ def parse_time(value: object) -> int:
     elif isinstance(value, int | str) and _INTEGER.fullmatch(str(value)):
         ns = int(value)
         if abs(ns) < LEAST_PLAIN_NS:
-            unit = "seconds" if ns < 10**11 else "milliseconds" if ns < 10**14 else "microseconds"
+            unit = ("seconds", "milliseconds", "microseconds")[(ns >= 10**11) + (ns >= 10**14)]
             raise ValueError(f"{ns} looks like {unit}; send nanoseconds since 1970, or RFC 3339")
     else:
         raise ValueError(
             f"{value!r} is not a time; write RFC 3339 with an offset, like 2027-01-02T03:04:05Z, "
             "or nanoseconds since 1970"
         )
-    if abs(ns) > LATEST_NS:
-        raise ValueError(f"{value!r} is outside the years 1678 to 2261")
+    if not EARLIEST_NS <= ns <= LATEST_NS:
+        raise ValueError(f"{value!r} is {OUT_OF_RANGE}")
     return ns
 
 

@@ -1,6 +1,7 @@
 """Durations and sizes, as people write them."""
 
 import re
+from fractions import Fraction
 from typing import Any, ClassVar, Self
 
 from bus_core.codec import Scalar
@@ -91,7 +92,7 @@ class Size(int, Scalar):
         amount = _AMOUNT.fullmatch(str(value).lower())
         if not amount or amount[2] not in _BYTES:
             raise ValueError(f"{value!r} is not a size; write bytes, or 512KiB, 64MiB, 1GB")
-        return cls(min(float(amount[1]) * _BYTES[amount[2]], 2**62))
+        return cls(min(int(Fraction(amount[1][:50]) * _BYTES[amount[2]]), 2**62))
 
     def written(self) -> int:
         return int(self)

@@ -8,12 +8,17 @@ from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.routing import BaseConverter
 
+from bus_core import wire
 from bus_core.bus import Bus
 from bus_core.errors import BusError, InvalidRequestError, MethodNotAllowedError, NotFoundError
 
 from . import api
+from .cors import Cors
+from .incoming import accepted
 from .outgoing import problem
+from .prefix import under_prefix
 from .routes import ROUTES
+from .streams import try_again
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +32,8 @@ class _TopicConverter(BaseConverter):
 
 def _answer_error(error: Exception) -> Response:
     if isinstance(error, BusError):
-        return problem(error)
+        is_stream = accepted(request.environ, (wire.JSON, wire.EVENTS)) == wire.EVENTS
+        return try_again(error) if error.retryable and is_stream else problem(error)
     if isinstance(error, NotFound):
         return problem(NotFoundError("There is no such path; /openapi.json lists them."))
     if isinstance(error, MethodNotAllowed):
@@ -53,5 +59,8 @@ def create_app(bus: Bus) -> Flask:
         blueprint.add_url_rule(
             route.path, route.view.__name__, route.bind(bus), methods=[route.method]
         )
+    if bus.settings.cors_origins:
+        blueprint.after_request(Cors(bus.settings.cors_origins).allow)
     app.register_blueprint(blueprint)
+    app.wsgi_app = under_prefix(app.wsgi_app, bus.settings.url_prefix)  # type: ignore[assignment]
     return app

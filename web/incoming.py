@@ -1,18 +1,21 @@
 """Reading a request: its path, query, body and Accept header."""
 
 from functools import cache, lru_cache
-from typing import Any, TypeVar, cast, get_origin
-from urllib.parse import parse_qsl
+from typing import Any, TypeVar, cast, get_origin, get_type_hints
+from urllib.parse import parse_qsl, unquote_to_bytes
 from wsgiref.types import WSGIEnvironment
 
 import msgspec
 from werkzeug.datastructures import MIMEAccept
-from werkzeug.http import parse_accept_header
+from werkzeug.http import parse_accept_header, unquote_header_value
 
 from bus_core import codec, wire
-from bus_core.errors import InvalidRequestError, TooLargeError
+from bus_core.errors import InvalidMessageError, InvalidRequestError, TooLargeError
 from bus_core.units import format_size
-from bus_core.wire.decode import unreadable
+from bus_core.wire.texts import as_text, unreadable
+
+from .chunked import read_chunked
+from .packing import unpack
 
 T = TypeVar("T")
 MAX_QUERY_FIELDS = 2000
@@ -29,7 +32,8 @@ def path_value(environ: WSGIEnvironment, name: str, text: str, kind: Any) -> Any
 
 @cache
 def _repeats(kind: type) -> dict[str, bool]:
-    return {f.encode_name: get_origin(f.type) is list for f in msgspec.structs.fields(kind)}
+    hints = get_type_hints(kind)
+    return {f.encode_name: get_origin(hints[f.name]) is list for f in msgspec.structs.fields(kind)}
 
 
 def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
@@ -51,32 +55,54 @@ def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
         elif name in repeats:
             given[name] = value
         elif name != "token":
-            raise InvalidRequestError(
-                f"Unknown parameter `{name}`; there are {', '.join(repeats)}."
-            )
+            known = ", ".join(repeats) or "none here"
+            raise InvalidRequestError(f"Unknown parameter `{name}`; there are {known}.")
     return codec.convert(given, kind, strict=False)
 
 
 def read_body(environ: WSGIEnvironment, most: int) -> bytes:
-    declared = environ.get("CONTENT_LENGTH", "")
-    length = int(declared) if declared.isdecimal() else None
-    body: bytes = environ["wsgi.input"].read(most + 1) if (length or 0) <= most else b""
-    if max(len(body), length or 0) > most:
+    """The whole body, decompressed."""
+    declared, stream = environ.get("CONTENT_LENGTH", ""), environ["wsgi.input"]
+    length = int(declared) if declared.isdecimal() else 0
+    if not length and "HTTP_TRANSFER_ENCODING" in environ:
+        body = read_chunked(stream, most)
+    else:
+        body = stream.read(length) if 0 < length <= most else b""
+    if length > most or len(body) > most:
         raise TooLargeError(f"The body is larger than max_request_size ({format_size(most)}).")
-    if length is not None and len(body) < length:
+    if len(body) < length:
         raise InvalidRequestError("The body ended before its Content-Length. Nothing was stored.")
-    return body
+    coding = environ.get("HTTP_CONTENT_ENCODING")
+    return unpack(body, coding, most) if coding else body
 
 
 def json_body(environ: WSGIEnvironment, kind: type[T], most: int) -> T:
     """No body is the same as `{}`."""
-    body = read_body(environ, most) or b"{}"
+    body = as_text(read_body(environ, most)) or b"{}"
     try:
         return codec.from_json(body, kind)
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise unreadable(error, body) from None
+
+
+def cloudevent_attributes(environ: WSGIEnvironment) -> dict[str, str]:
+    """From the `ce-` headers of binary mode."""
+    attributes = {}
+    for header, value in environ.items():
+        if header.startswith("HTTP_CE_"):
+            name = header.removeprefix("HTTP_CE_").lower()
+            if not value:  # Granian empties a header that is not ASCII.
+                raise InvalidMessageError.at(0, name, "it is empty, or is not percent-encoded")
+            try:
+                raw = unquote_header_value(value).encode("latin-1")
+                attributes[name] = unquote_to_bytes(raw).decode()
+            except UnicodeError:
+                raise InvalidMessageError.at(0, name, "it is not UTF-8") from None
+    if content_type := environ.get("CONTENT_TYPE"):
+        attributes["datacontenttype"] = content_type
+    return attributes
 
 
 @lru_cache(maxsize=256)

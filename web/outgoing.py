@@ -9,6 +9,8 @@ from flask import Response, send_file
 from bus_core import codec, wire
 from bus_core.errors import BusError
 
+from .packing import coded_as, coding_for, pack
+
 Headers = list[tuple[str, str]]
 
 
@@ -24,6 +26,18 @@ def reply(
     body: bytes, content_type: str = wire.JSON, headers: Headers | None = None, status: int = 200
 ) -> Response:
     return _Whole(body, status, headers, content_type=content_type)
+
+
+def compressed(environ: WSGIEnvironment, response: Response) -> Response:
+    """Compresses a large reply, if the caller asked for that."""
+    if (
+        isinstance(response, _Whole)
+        and (coding := coding_for(environ, len(response.get_data())))
+        and "Content-Encoding" not in response.headers
+    ):
+        response.set_data(pack(response.get_data(), coding))
+        response.headers.extend(coded_as(coding))
+    return response
 
 
 def problem(error: BusError) -> Response:

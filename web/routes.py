@@ -13,7 +13,7 @@ from bus_core.bus import Bus
 from bus_core.errors import InvalidRequestError, ShuttingDownError
 
 from .incoming import json_body, parse_query, path_value
-from .outgoing import reply
+from .outgoing import compressed, reply
 
 Action = Literal["anyone", "publish", "read", "consume", "sql", "pipeline", "admin"]
 View = TypeVar("View", bound=Callable[..., Any])
@@ -43,6 +43,7 @@ class Route:
     def bind(self, bus: Bus) -> Callable[..., Response]:
         hints, view = self.hints, self.view
         query_type, body_type = hints.get("query"), hints.get("body")
+        changes = self.method != "GET"
 
         def dispatch(**in_path: str) -> Response:
             if bus.stopping:
@@ -52,14 +53,17 @@ class Route:
                 given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
                 if query_type:
                     given["query"] = parse_query(environ, query_type)
+                elif changes:  # An ignored `dry_run` must not delete anything.
+                    parse_query(environ, msgspec.Struct)
                 if body_type:
                     given["body"] = json_body(environ, body_type, bus.settings.max_request_size)
             except msgspec.ValidationError as error:
                 raise InvalidRequestError(f"{error}.".replace("`$.", "`")) from None
             answer = view(bus, **given)
-            if isinstance(answer, Response):
-                return answer
-            return reply(b"", status=204) if answer is None else reply(codec.to_json(answer))
+            if answer is None:
+                return reply(b"", status=204)
+            response = answer if isinstance(answer, Response) else reply(codec.to_json(answer))
+            return compressed(environ, response)
 
         return dispatch
 

@@ -7,11 +7,15 @@ ARROW = "application/vnd.apache.arrow.stream"
 PARQUET = "application/vnd.apache.parquet"
 PROBLEM = "application/problem+json"
 BYTES = "application/octet-stream"
+EVENTS = "text/event-stream"
+CLOUDEVENT = "application/cloudevents+json"
+CLOUDEVENTS = "application/cloudevents-batch+json"
 FORMATS = (JSON, NDJSON, MSGPACK, ARROW)
 
 ALIASES = {
     "application/ndjson": NDJSON,
     "application/jsonl": NDJSON,
+    "application/x-jsonlines": NDJSON,
     "application/x-msgpack": MSGPACK,
     "application/vnd.msgpack": MSGPACK,
 }

@@ -1,11 +1,20 @@
 """Arrow streams: a client's batch in, a page out."""
 
+import struct
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from bus_core.errors import InvalidMessageError, InvalidRequestError
-from bus_core.schema import DRAFTS, MESSAGES, Mask
-from bus_core.wire.rules import check_count
+from bus_core.errors import BusError, InvalidMessageError, InvalidRequestError
+from bus_core.schema import DRAFTS, MESSAGES, Ints, Mask
+from bus_core.times import EARLIEST_NS, LATEST_NS, OUT_OF_RANGE
+from bus_core.wire.arrow_headers import check_headers
+from bus_core.wire.compression import too_large
+
+_VIEWS = (pa.string_view(), pa.binary_view())
+_TEXTS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary(), *_VIEWS)
+_TAGS = DRAFTS.field("tags").type
 
 
 def encode(batch: pa.RecordBatch | pa.Table) -> bytes:
@@ -16,42 +25,69 @@ def encode(batch: pa.RecordBatch | pa.Table) -> bytes:
     return body
 
 
-def decode_drafts(body: bytes) -> pa.RecordBatch:
-    """The server's own columns are ignored, so what was read can be published again."""
+def decode_drafts(body: bytes, most: int) -> pa.RecordBatch:
+    """The server's own columns are ignored, so what was read can be published again.
+
+    `most` bounds the bytes that compression, dictionaries and views may stand for.
+    """
     try:
-        table = pa.ipc.open_stream(body).read_all()
-        table.validate(full=True)
-    except (pa.ArrowException, OSError, ValueError) as error:
+        reader = pa.ipc.open_stream(body)
+        _check_schema(reader.schema)
+        check_headers(body, reader.schema, most)
+        table = reader.read_all()
+        table.validate()
+        given = {name: table[name] for name in table.column_names if name in DRAFTS.names}
+        if sum(_spelt_out(chunk) for column in given.values() for chunk in column.chunks) > most:
+            raise too_large(most)
+        columns = [
+            _column(given[field.name], field)
+            if field.name in given
+            else pa.nulls(len(table), field.type)
+            for field in DRAFTS
+        ]
+    except BusError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, IndexError, struct.error) as error:
         raise InvalidRequestError(f"The body is not an Arrow stream: {error}") from None
-    check_count(len(table))
-    names = table.column_names
+    drafts = pa.RecordBatch.from_arrays(columns, schema=DRAFTS)
+    if drafts["topic"].null_count:
+        _refuse(np.asarray(drafts["topic"].is_null()), "topic", "it is null")
+    if drafts["payload"].null_count:
+        return drafts.set_column(len(DRAFTS) - 1, "payload", drafts["payload"].fill_null(b""))
+    return drafts
+
+
+def _entry_types(kind: pa.DataType) -> list[pa.DataType]:
+    """Polars has no maps, and writes them as lists of pairs."""
+    if pa.types.is_map(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        entry = kind.field(0).type
+        if pa.types.is_struct(entry) and entry.num_fields == 2:
+            return [field.type for field in entry]
+    return []
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type in _TEXTS or pa.types.is_primitive(kind.value_type)
+    return bool(kind in _TEXTS or pa.types.is_primitive(kind))
+
+
+def _check_schema(schema: pa.Schema) -> None:
+    names = schema.names
     if len(set(names)) < len(names) or set(names) - set(MESSAGES.names) or "topic" not in names:
         raise InvalidRequestError(
             f"The columns {names} are not right: `topic` is needed, and the others are "
             f"{', '.join(DRAFTS.names[1:])}, each once."
         )
-    drafts = pa.RecordBatch.from_arrays([_column(table, field) for field in DRAFTS], schema=DRAFTS)
-    if drafts["topic"].null_count:
-        _refuse(np.asarray(drafts["topic"].is_null()), "topic", "it is null")
-    _check_tags(drafts["tags"])
-    return drafts
+    for field in schema:
+        parts = _entry_types(field.type) if field.name == "tags" else []
+        if not all(map(_is_flat, parts or [field.type])):
+            raise _wrong_type(field.name, field.type)
 
 
-def _column(table: pa.Table, field: pa.Field) -> pa.Array:
-    if field.name not in table.column_names:
-        column = pa.nulls(len(table), field.type)
-    else:
-        chunks = table[field.name]
-        try:
-            if pa.types.is_timestamp(chunks.type):
-                chunks = chunks.cast(pa.timestamp("ns", chunks.type.tz))
-            if chunks.type != field.type:
-                chunks = chunks.cast(field.type)
-            column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-        except pa.ArrowException as error:
-            detail = f"The column `{field.name}` is not {field.type}: {error}"
-            raise InvalidMessageError(detail, field=field.name) from None
-    return column.fill_null(b"") if field.name == "payload" and column.null_count else column
+def _wrong_type(name: str, kind: pa.DataType) -> InvalidMessageError:
+    detail = f"The column `{name}` holds {kind}; it takes {MESSAGES.field(name).type}."
+    return InvalidMessageError(detail, field=name)
 
 
 def _refuse(wrong: Mask, field: str, cause: str) -> None:
@@ -59,22 +95,102 @@ def _refuse(wrong: Mask, field: str, cause: str) -> None:
         raise InvalidMessageError.at(int(wrong.argmax()), field, cause)
 
 
-def _check_tags(tags: pa.MapArray) -> None:
-    """Arrow allows maps that are not string to string, and that DuckDB would refuse later."""
-    offsets = tags.offsets.to_numpy()
-    counts = offsets[1:] - offsets[:-1]
-    if (
-        offsets[0]
-        or offsets[-1] != len(tags.keys)
-        or (tags.null_count and counts[tags.is_null()].any())
-    ):
-        raise InvalidMessageError(
-            "The column `tags` has entries that belong to no row.", field="tags"
+def _lengths(array: pa.Array) -> Ints:
+    if array.type in _VIEWS and len(array):
+        views = np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset)
+        return views[::4].astype(np.int64)
+    if array.type in _TEXTS and len(array):
+        return np.abs(np.asarray(pc.binary_length(array).fill_null(0), np.int64))
+    return np.full(len(array), 8)
+
+
+def _spelt_out(array: pa.Array) -> int:
+    """The bytes that an array's values take once no two of them share any."""
+    if array.type.num_fields:
+        return sum(_spelt_out(array.values.field(index)) for index in (0, 1))
+    if pa.types.is_dictionary(array.type):
+        lengths = _lengths(array.dictionary)
+        return int(max(lengths[np.asarray(array.indices.drop_null())].sum(), lengths.sum() // 16))
+    return int(_lengths(array).sum()) if array.type in _VIEWS else array.get_total_buffer_size()
+
+
+def _column(chunks: pa.ChunkedArray, field: pa.Field) -> pa.Array:
+    parts, first = [], 0
+    for chunk in chunks.chunks:
+        if len(chunk):
+            is_tags = field.type == _TAGS and chunk.type.num_fields
+            rows = np.arange(first, first := first + len(chunk))
+            parts.append(_tags(chunk, rows) if is_tags else _cast(chunk, field, rows))
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts or [pa.nulls(0, field.type)])
+
+
+def _cast(array: pa.Array, field: pa.Field, rows: Ints) -> pa.Array:
+    """Makes only the casts that change no value. `rows` has the position of each value."""
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid as error:
+        if "UTF8" not in str(error):
+            raise
+        _refuse_encoding(array, field.name, rows)
+    if pa.types.is_dictionary(array.type):
+        named = array.dictionary
+        array = (named.cast(pa.large_binary()) if named.type in _VIEWS else named).take(
+            array.indices
         )
-    if tags.items.null_count or counts.max(initial=0) > 1:
-        rows, wrong = np.arange(len(tags)).repeat(counts), np.zeros(len(tags), np.bool_)
-        wrong[rows[np.asarray(tags.items.is_null())]] = True
-        _refuse(wrong, "tags", "a tag's value is null")
-        pairs = np.sort(rows << 32 | tags.keys.dictionary_encode().indices.to_numpy())
-        wrong[pairs[1:][pairs[1:] == pairs[:-1]] >> 32] = True
-        _refuse(wrong, "tags", "a tag is given twice")
+    kind = array.type
+    if array.null_count == len(array):
+        return pa.nulls(len(array), field.type)
+    if field.type == pa.int64() and (pa.types.is_timestamp(kind) or pa.types.is_integer(kind)):
+        return _times(array, field.name, rows)
+    is_name = field.type == pa.string() and pa.types.is_integer(kind)
+    if not (is_name or (kind in _TEXTS and field.type in _TEXTS)):
+        raise _wrong_type(field.name, kind)
+    try:
+        return array if kind == field.type else array.cast(field.type)
+    except pa.ArrowInvalid:
+        _refuse_encoding(array, field.name, rows)
+        raise
+
+
+def _refuse_encoding(array: pa.Array, field: str, rows: Ints) -> None:
+    if not pa.types.is_dictionary(array.type):
+        for row, value in zip(rows, array.cast(pa.large_binary()).to_pylist(), strict=True):
+            if value and value.decode(errors="ignore").encode() != value:
+                raise InvalidMessageError.at(int(row), field, "it is not UTF-8")
+    raise InvalidMessageError(f"The column `{field}` is not UTF-8.", field=field)
+
+
+def _times(array: pa.Array, field: str, rows: Ints) -> pa.Array:
+    unit = getattr(array.type, "unit", "ns")
+    scale = 1000 ** ("ns", "us", "ms", "s").index(unit)
+    counts = array.view(pa.int64()) if pa.types.is_timestamp(array.type) else array
+    numbers = np.asarray(counts.fill_null(0))
+    if (wrong := (numbers < EARLIEST_NS // scale) | (numbers > LATEST_NS // scale)).any():
+        raise InvalidMessageError.at(int(rows[wrong.argmax()]), field, f"it is {OUT_OF_RANGE}")
+    counts = counts.cast(pa.int64())
+    return counts if scale == 1 else pc.multiply(counts, scale)
+
+
+def _tags(lists: pa.Array, rows: Ints) -> pa.MapArray:
+    """Arrow allows maps that DuckDB would refuse later, so they are built again from their rows."""
+    offsets = lists.offsets.to_numpy()
+    counts = np.diff(offsets)
+    if offsets[0] < 0 or offsets[-1] > len(lists.values) or counts.min() < 0:
+        raise ValueError("the offsets of `tags` are out of order")
+    entries = lists.values[offsets[0] : offsets[-1]]
+    owners, text = rows.repeat(counts), pa.field("tags", pa.string())
+    names, values = (_cast(entries.field(index), text, owners) for index in (0, 1))
+    if lists.null_count and counts[unset := np.asarray(lists.is_null())].any():
+        kept = (~unset).repeat(counts)
+        names, values, owners = names.filter(kept), values.filter(kept), owners[kept]
+        counts = np.where(unset, 0, counts)
+    for part in (entries, names, values):
+        if part.null_count:
+            position = int(owners[np.asarray(part.is_null())[: len(owners)].argmax()])
+            raise InvalidMessageError.at(position, "tags", "a tag's name or value is null")
+    if counts.max() > 1:
+        pairs = np.sort(owners << 32 | names.dictionary_encode().indices.to_numpy())
+        if len(twice := pairs[1:][pairs[1:] == pairs[:-1]]):
+            raise InvalidMessageError.at(int(twice[0] >> 32), "tags", "a tag is given twice")
+    ends = pa.array(np.concatenate([[0], counts.cumsum()]), pa.int32())
+    return pa.MapArray.from_arrays(ends, names, values, _TAGS, mask=pa.array(counts == 0))

@@ -1,62 +1,68 @@
 """A published batch, in any format, as Arrow."""
 
-import codecs
 import re
 
 import msgspec
 import pyarrow as pa
-from msgspec import Raw
+from msgspec import Raw, field
 
 from bus_core import wire
-from bus_core.errors import InvalidMessageError, InvalidRequestError
+from bus_core.errors import InvalidMessageError
 from bus_core.message import Draft, Envelope
-from bus_core.wire import arrow
+from bus_core.wire import arrow, cloudevents
 from bus_core.wire.columns import binary, drafts_to_arrow, to_arrow
-from bus_core.wire.rules import check_batch, check_count
+from bus_core.wire.rules import MAX_BATCH_BYTES, check_batch, check_count
+from bus_core.wire.texts import JsonValues, naming_faults
 
 
 class JsonDraft(Envelope, gc=False):
     """A message to publish. Its payload is one of `data` (any JSON value), `text` or `base64`."""
 
-    data: Raw = Raw()
+    data: Raw = field(default_factory=Raw)
     text: str | None = None
     base64: bytes | None = None
 
 
-_JSON_ARRAY = msgspec.json.Decoder(list[JsonDraft])
-_JSON_LINES = msgspec.json.Decoder(JsonDraft)
+_JSON = JsonValues(JsonDraft)
 _MSGPACK = msgspec.msgpack.Decoder(list[Draft])
-_STARTS_ARRAY = re.compile(rb"\s*\[")
-_PATH = re.compile(r"(.*) - at (?:`key` in )?`\$\[(\d+)\](?:\.(\w+))?.*", re.DOTALL)
-_NAMED_FIELD = re.compile(r"field `(.*)`", re.DOTALL)
-_BYTE = re.compile(r"\(byte (\d+)\)")
+_MSGPACK_LONG_ARRAY = b"\xdd"
+_STARTS = {
+    wire.JSON: re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]"),
+    wire.MSGPACK: re.compile(rb"[\x90-\x9f\xdc\xdd]"),
+    wire.ARROW: re.compile(rb"\xff{4}"),
+}
 
 
-def decode_batch(body: bytes, content_type: str | None, max_message_size: int) -> pa.RecordBatch:
-    """Valid drafts. Senders mislabel JSON, so that is what any other content type means."""
-    try:
-        match wire.media_type(content_type):
-            case wire.ARROW:
-                drafts = arrow.decode_drafts(body)
-            case wire.MSGPACK:
-                drafts = drafts_to_arrow(_MSGPACK.decode(body))
-            case _:
-                drafts = _from_json(body := body.removeprefix(codecs.BOM_UTF8))
-    except msgspec.ValidationError as error:
-        raise _wrong_message(error) from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise unreadable(error, body) from None
+def decode_batch(
+    body: bytes,
+    content_type: str | None,
+    max_message_size: int,
+    max_request_size: int = MAX_BATCH_BYTES,
+) -> pa.RecordBatch:
+    """Valid drafts. Senders mislabel bodies, and no two of the formats start alike."""
+    label = wire.media_type(content_type)
+    if label in (wire.CLOUDEVENT, wire.CLOUDEVENTS):
+        return cloudevents.decode_structured(body, max_message_size)
+    match next((form for form, start in _STARTS.items() if start.match(body)), label):
+        case wire.ARROW:
+            drafts = arrow.decode_drafts(body, max_request_size)
+        case wire.MSGPACK:
+            drafts = _from_msgpack(body)
+        case _:
+            drafts = _from_json(body)
     check_batch(drafts, max_message_size)
     return drafts
 
 
+def _from_msgpack(body: bytes) -> pa.RecordBatch:
+    if body.startswith(_MSGPACK_LONG_ARRAY):
+        check_count(int.from_bytes(body[1:5]))
+    with naming_faults(body):
+        return drafts_to_arrow(_MSGPACK.decode(body))
+
+
 def _from_json(body: bytes) -> pa.RecordBatch:
-    if not body.isascii():
-        body.decode()  # msgspec passes over `data` without checking that it is UTF-8.
-    drafts = (
-        _JSON_ARRAY.decode(body) if _STARTS_ARRAY.match(body) else _JSON_LINES.decode_lines(body)
-    )
-    check_count(len(drafts))
+    drafts = _JSON.decode(body)
     payloads = [
         draft.data if draft.text is None and draft.base64 is None else _payload(draft, position)
         for position, draft in enumerate(drafts)
@@ -67,30 +73,6 @@ def _from_json(body: bytes) -> pa.RecordBatch:
 
 def _payload(draft: JsonDraft, position: int) -> bytes:
     if draft.data or (draft.text is not None and draft.base64 is not None):
-        field = "base64" if draft.text is None else "text"
-        raise InvalidMessageError.at(
-            position, field, "give only one of `data`, `text` and `base64`"
-        )
+        name = "base64" if draft.text is None else "text"
+        raise InvalidMessageError.at(position, name, "give only one of `data`, `text` and `base64`")
     return draft.base64 or b"" if draft.text is None else draft.text.encode()
-
-
-def _wrong_message(error: msgspec.ValidationError) -> InvalidMessageError | InvalidRequestError:
-    if not (found := _PATH.fullmatch(str(error))):
-        return InvalidRequestError(f"The body is not a batch of messages: {error}.")
-    cause, position, field = found.groups()
-    named = _NAMED_FIELD.search(cause)
-    return InvalidMessageError.at(int(position), field or (named[1] if named else None), cause)
-
-
-def unreadable(error: Exception, body: bytes) -> InvalidRequestError:
-    """A syntax error, with its line."""
-    cause, offset = str(error), None
-    if isinstance(error, RecursionError):
-        cause = "it is nested too deeply"
-    elif isinstance(error, UnicodeDecodeError):
-        cause, offset = "it is not UTF-8", error.start
-    elif cause.startswith("JSON") and (found := _BYTE.search(cause)):
-        offset = int(found[1])
-    line = body.count(b"\n", 0, offset) + 1
-    where = "" if offset is None else f" at line {line}"
-    return InvalidRequestError(f"The body cannot be read{where}: {cause}. Nothing was stored.")

@@ -14,6 +14,7 @@ from bus_core.schema import Mask, distinct
 from bus_core.units import format_size
 
 MAX_BATCH = 1_000_000
+MAX_BATCH_BYTES = 1 << 30
 MAX_TAGS = 64
 MAX_BYTES = {"topic": 255, "key": 1024, "id": 1024, "content_type": 1024}
 MAX_TAG_NAME, MAX_TAG_VALUE = 255, 4096

@@ -15,17 +15,24 @@ from bus_core.log.repeats import Outcome
 from bus_core.message import Draft
 from bus_core.times import Time
 from bus_core.wire import rules
+from bus_core.wire.cloudevents import CloudEvent, decode_binary
 from bus_core.wire.decode import JsonDraft, decode_batch
+from bus_core.wire.split import Split, split
 
-from ..incoming import read_body
+from ..incoming import cloudevent_attributes, read_body
 from ..routes import route
 
 Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class BatchQuery(Struct, kw_only=True):
-    producer: Annotated[str, Meta(min_length=1, max_length=255)] | None = None
-    batch: Number | None = None
+    producer: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=255)] | None,
+        Meta(description="The sender's name. With `batch`, a retry gets the first answer again."),
+    ] = None
+    batch: Annotated[Number | None, Meta(description="Rises with each request of a producer.")] = (
+        None
+    )
 
     def numbered(self) -> tuple[str, int] | None:
         if self.producer is None and self.batch is None:
@@ -36,12 +43,18 @@ class BatchQuery(Struct, kw_only=True):
 
 
 class MessageQuery(BatchQuery, kw_only=True):
-    key: str | None = None
-    id: str | None = None
-    tag: list[str] = []
+    key: Annotated[str | None, Meta(description="Groups messages for ordering.")] = None
+    id: Annotated[str | None, Meta(description="A repeated id on a topic stores nothing.")] = None
+    tag: Annotated[list[str], Meta(description="`name:value`, once for each tag.")] = []
     event_time: Time | None = None
     transmit_time: Time | None = None
-    expect_topic_seq: Number | None = None
+    expect_topic_seq: Annotated[
+        Number | None,
+        Meta(description="Answers 409 unless this is the topic's latest; 0 for none."),
+    ] = None
+    split: Annotated[
+        Split | None, Meta(description="Makes a message of each line, or of each JSON element.")
+    ] = None
 
 
 class NamedMessageQuery(MessageQuery, kw_only=True):
@@ -59,11 +72,15 @@ def _batch_published(outcome: Outcome) -> BatchPublished:
 
 
 @route("POST", "/v1/topics/<topic:topic>", "publish", takes={"*/*": bytes})
-def publish(bus: Bus, query: MessageQuery, topic: str) -> Published:
-    """Publishes the body, verbatim, as one message. It is on disk when this answers."""
-    environ, tags = request.environ, dict(parse_tags(query.tag))
+def publish(bus: Bus, query: MessageQuery, topic: str) -> Published | BatchPublished:
+    """Publishes the body, verbatim, as one message. It is on disk when this answers.
+
+    With `split`, the body is a batch.
+    """
+    environ, settings, tags = request.environ, bus.settings, dict(parse_tags(query.tag))
     if len(tags) < len(query.tag):
         raise InvalidRequestError("A tag is given twice; each name takes one value.")
+    numbered = query.numbered()
     draft = Draft(
         topic,
         query.key,
@@ -72,16 +89,20 @@ def publish(bus: Bus, query: MessageQuery, topic: str) -> Published:
         query.event_time,
         query.transmit_time,
         environ.get("CONTENT_TYPE") or None,
-        read_body(environ, bus.settings.max_request_size),
+        read_body(environ, settings.max_request_size),
     )
-    rules.check(draft, bus.settings.max_message_size)
-    outcome = bus.log.publish(Publish(draft, query.numbered(), query.expect_topic_seq))
+    if query.split:
+        drafts = split(draft, query.split, settings.max_message_size, settings.max_request_size)
+        del draft
+        return _batch_published(bus.log.publish(Publish(drafts, numbered, query.expect_topic_seq)))
+    rules.check(draft, settings.max_message_size)
+    outcome = bus.log.publish(Publish(draft, numbered, query.expect_topic_seq))
     return Published(outcome.seq, outcome.topic_seq, Time(outcome.receive_ns), not outcome.count)
 
 
 @route("POST", "/v1/topics", "publish", takes={"*/*": bytes})
-def publish_named(bus: Bus, query: NamedMessageQuery) -> Published:
-    """Publishes one message to a topic whose name a URL path would alter."""
+def publish_named(bus: Bus, query: NamedMessageQuery) -> Published | BatchPublished:
+    """Publishes to a topic whose name a URL path would alter."""
     return publish(bus, query, query.topic)
 
 
@@ -89,12 +110,28 @@ def publish_named(bus: Bus, query: NamedMessageQuery) -> Published:
     "POST",
     "/v1/messages",
     "publish",
-    takes={wire.JSON: list[JsonDraft], wire.NDJSON: bytes, wire.MSGPACK: bytes, wire.ARROW: bytes},
+    takes={
+        wire.JSON: list[JsonDraft],
+        wire.NDJSON: bytes,
+        wire.MSGPACK: bytes,
+        wire.ARROW: bytes,
+        wire.CLOUDEVENT: CloudEvent,
+        wire.CLOUDEVENTS: list[CloudEvent],
+    },
 )
 def publish_batch(bus: Bus, query: BatchQuery) -> BatchPublished:
-    """Publishes a batch: all of it, or none."""
+    """Publishes a batch: all of it, or none.
+
+    With a `ce-specversion` header, the request is a CloudEvent in binary mode.
+    """
     environ, settings = request.environ, bus.settings
-    body = read_body(environ, settings.max_request_size)
-    drafts = decode_batch(body, environ.get("CONTENT_TYPE"), settings.max_message_size)
+    body, content_type = read_body(environ, settings.max_request_size), environ.get("CONTENT_TYPE")
+    structured = wire.media_type(content_type) in (wire.CLOUDEVENT, wire.CLOUDEVENTS)
+    if "HTTP_CE_SPECVERSION" in environ and not structured:
+        drafts = decode_binary(cloudevent_attributes(environ), body, settings.max_message_size)
+    else:
+        drafts = decode_batch(
+            body, content_type, settings.max_message_size, settings.max_request_size
+        )
     del body
     return _batch_published(bus.log.publish(Publish(drafts, query.numbered())))

@@ -15,21 +15,26 @@ from bus_core.wire.encode import JsonPage, encode_page
 
 from ..incoming import accepted
 from ..outgoing import as_download, reply
+from ..packing import coded_as, coding_for, pack
 from ..routes import route
+from ..streams import stream
 
 MAX_WAIT = 300
 MAX_PAGE_MESSAGES = 100_000
 MAX_PAGE_BYTES = 64 << 20
 PAGE_FORMATS: dict[str, object] = dict.fromkeys(wire.FORMATS, bytes) | {wire.JSON: JsonPage}
+_READ_FORMATS = (*wire.FORMATS, wire.EVENTS)
 
 
 class PageQuery(Struct, kw_only=True):
     """A larger `limit` or `max_bytes` than the server's gives a shorter page, not an error."""
 
-    limit: Annotated[int, Meta(ge=1)] = 1000
+    limit: Annotated[int, Meta(ge=1, description="The most messages in a page.")] = 1000
     max_bytes: Size = Size(8 << 20)
     wait: Duration = Duration(0)
-    payload: Literal["base64"] | None = None
+    payload: Annotated[
+        Literal["base64"] | None, Meta(description="Asks for every payload's exact bytes.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.wait > MAX_WAIT:
@@ -39,22 +44,33 @@ class PageQuery(Struct, kw_only=True):
 
 
 class ReadQuery(PageQuery, kw_only=True):
-    topic: list[str] = []
-    tag: list[str] = []
+    topic: Annotated[list[str], Meta(description="Patterns; the default is `*`.")] = []
+    tag: Annotated[list[str], Meta(description="`name:value`. All must match.")] = []
     key: str | None = None
-    start: str = field(name="from", default="earliest")
-    until: str | None = None
+    start: Annotated[
+        str,
+        Meta(
+            description="`earliest`, `now`, a cursor, an RFC 3339 time, a duration back from now, "
+            "`seq:N`, `topic_seq:N` or `last:N`."
+        ),
+    ] = field(name="from", default="earliest")
+    until: Annotated[str | None, Meta(description="A time or `seq:N`, exclusive.")] = None
 
     def read(self) -> Read:
         wanted = Filter(Patterns.parse(self.topic or ["*"]), parse_tags(self.tag), self.key)
         return Read(wanted, self.start, self.until, self.limit, self.max_bytes, self.wait)
 
 
-@route("GET", "/v1/messages", "read", gives=PAGE_FORMATS)
-def read_messages(bus: Bus, query: ReadQuery) -> Response:
-    """Reads messages in order. With `wait`, it waits for one if there is none yet."""
-    form, exact = accepted(request.environ, wire.FORMATS), query.payload == "base64"
-    page = bus.log.pages.read(query.read())
+@route("GET", "/v1/messages", "read", gives=PAGE_FORMATS | {wire.EVENTS: str})
+def read_messages(bus: Bus, query: ReadQuery) -> Response | None:
+    """Reads messages in order. With `wait`, it waits for one if there is none yet.
+
+    As server-sent events the read goes on, and resumes from `Last-Event-ID`.
+    """
+    environ, read, exact = request.environ, query.read(), query.payload == "base64"
+    if (form := accepted(environ, _READ_FORMATS)) == wire.EVENTS:
+        return stream(bus, read, environ.get("HTTP_LAST_EVENT_ID"), exact=exact)
+    page = bus.log.pages.read(read)
     cursor = str(page.cursor)
 
     def encode(page: Page) -> bytes:
@@ -67,7 +83,11 @@ def read_messages(bus: Bus, query: ReadQuery) -> Response:
         ("Bus-Ended", str(page.ended).lower()),
         ("Cache-Control", "no-store"),
     ]
-    return reply(page.encoded((form, exact), encode), form, headers)
+    body = page.encoded((form, exact), encode)
+    if coding := coding_for(environ, len(body)):
+        packed = page.encoded((form, exact, coding), lambda _: pack(body, coding))
+        return reply(packed, form, headers + coded_as(coding))
+    return reply(body, form, headers)
 
 
 @route("GET", "/v1/messages/<seq>", "read", gives={wire.BYTES: bytes})

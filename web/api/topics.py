@@ -19,6 +19,10 @@ class TopicsQuery(Struct):
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 1000
 
 
+class EraseQuery(Struct):
+    dry_run: bool = False
+
+
 @route("GET", "/v1/topics", "read")
 def list_topics(bus: Bus, query: TopicsQuery) -> TopicList:
     """Lists topics by name, with what each holds."""
@@ -26,11 +30,11 @@ def list_topics(bus: Bus, query: TopicsQuery) -> TopicList:
 
 
 @route("DELETE", "/v1/topics/<topic:topic>", "admin")
-def erase_topic(bus: Bus, topic: str) -> Erased:
+def erase_topic(bus: Bus, query: EraseQuery, topic: str) -> Erased:
     """Erases all of one topic's messages. Its numbering goes on."""
     if not parse_pattern(topic).exact:
         raise InvalidRequestError("This takes one exact topic; POST /v1/erase takes patterns.")
-    return bus.log.eraser.erase(Erase([topic]))
+    return bus.log.eraser.erase(Erase([topic], dry_run=query.dry_run))
 
 
 @route("POST", "/v1/erase", "admin")
