@@ -6,9 +6,16 @@ from typing import Any
 
 import click
 
-from bus_core.client.blocking import DEFAULT_URL, Client, connect
+from bus_core.client.blocking import Client, connect
+from bus_core.client.endpoint import DEFAULT_URL, Endpoint
 from bus_core.client.protocol import Call
 from bus_core.errors import BusError, UnreachableError
+
+url_option = click.option(
+    "--url",
+    metavar="URL",
+    help=f"The server, or a bus's directory.  [default: BUS_URL, or {DEFAULT_URL}]",
+)
 
 
 def _reach(bus: Client) -> None:
@@ -28,11 +35,8 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(url: str | None, **options: Any) -> None:
         with connect(url) as bus:
-            _reach(bus)
+            if not Endpoint.of(url, None).directory:
+                _reach(bus)
             command(bus, **options)
 
-    return click.option(
-        "--url",
-        metavar="URL",
-        help=f"The server, or a bus's directory.  [default: BUS_URL, or {DEFAULT_URL}]",
-    )(run)
+    return url_option(run)

@@ -1,16 +1,14 @@
 """The `bus` command. It imports only the command that is run, so that it starts quickly."""
 
 import importlib
-import os
 import pkgutil
 import signal
-import sys
 from typing import Any
 
 import click
 
 from bus_core.cli import commands
-from bus_core.cli.output import safe
+from bus_core.cli.output import drop_output, safe
 from bus_core.errors import BusError
 
 
@@ -33,8 +31,7 @@ class _Commands(click.Group):
             # An error may quote a topic or a record.
             raise click.ClickException("\n".join(map(safe, error.detail.split("\n")))) from None
         except BrokenPipeError:
-            # The reader has had enough. Python would complain when it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            drop_output()
             ctx.exit(0)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)

@@ -27,6 +27,7 @@ def completer(names: Callable[[Client, str], Iterable[str]]) -> Completer:
 
 
 complete_topic = completer(lambda bus, start: (t.topic for t in bus.topics(f"{start}*").topics))
+complete_subscription = completer(lambda bus, _: (each.name for each in bus.subscriptions()))
 
 
 def _tags(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -50,6 +51,10 @@ def tag_option(
 
 patterns_argument = click.argument(
     "patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=complete_topic
+)
+name_argument = click.argument("name", shell_complete=complete_subscription)
+consumer_option = click.option(
+    "--consumer", metavar="NAME", help="The consumer's name, which multicast needs."
 )
 key_option = click.option("--key", help="Only messages with this key.")
 PLACES = "earliest, now, a time, an age like 15min, seq:N, topic_seq:N, last:N or a cursor"

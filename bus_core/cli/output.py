@@ -1,5 +1,6 @@
 """What commands print. Users' text reaches a terminal only through `safe`."""
 
+import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
@@ -35,6 +36,11 @@ def write(data: bytes) -> None:
     """To standard output, at once, so that the next program in a pipe does not wait."""
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+def drop_output() -> None:
+    """After a write has failed, or Python would fail again as it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(text: str) -> None:

@@ -1,19 +1,15 @@
 """The person or the program at the other end of a command."""
 
-import os
 import select
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
-from bus_core.cli.output import counted, note, safe, write
-from bus_core.message import Message
-from bus_core.times import format_time
-from bus_core.units import format_size
+from bus_core.cli.output import counted, safe
 
 
 def confirm(question: str) -> None:
@@ -27,7 +23,7 @@ def confirm(question: str) -> None:
         raise click.ClickException("Nothing was changed. Pass --yes to go ahead without asking.")
 
 
-def leave_with_reader() -> None:
+def leave_with_reader(leave: Callable[[], object] = sys.exit) -> None:
     """Exits when the pipe's reader does, so that `| head` does not wait for one more message."""
 
     def watch() -> None:
@@ -37,34 +33,8 @@ def leave_with_reader() -> None:
             signal.pthread_kill(main_thread, signal.SIGUSR1)
 
     main_thread = threading.get_ident()
-    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGUSR1, lambda *_: leave())
     threading.Thread(target=watch, daemon=True).start()
-
-
-def warn_of_gap() -> None:
-    note("Warning: some messages were removed before they could be read.")
-
-
-def _line(message: Message) -> str:
-    try:
-        payload = safe(message.text.rstrip("\r\n"))
-    except UnicodeDecodeError:
-        payload = click.style(f"({format_size(message.size)} of binary data)", dim=True)
-    labels = [f"key={message.key}"] if message.key is not None else []
-    labels += [f"{name}:{value}" for name, value in message.tags.items()]
-    parts = (
-        click.style(f"{format_time(message.receive_ns)[:23]}Z {message.seq}", dim=True),
-        click.style(safe(message.topic), fg="cyan"),
-        *(click.style(safe(label), fg="yellow") for label in labels),
-        payload,
-    )
-    return " ".join(parts) + "\n"
-
-
-def show_messages(messages: Iterable[Message]) -> None:
-    """One line each, for a person."""
-    text = "".join(map(_line, messages))
-    write((click.unstyle(text) if os.environ.get("NO_COLOR") else text).encode())
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from click.shell_completion import shell_complete
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes commands, topics and subscriptions.
+    """Print a script for shell completion.
 
+    It completes commands, options, topics and subscriptions.
     Put the line for your shell in its start-up file.
 
     \b

@@ -1,4 +1,3 @@
-import sys
 from typing import Any
 
 import click
@@ -6,8 +5,9 @@ import click
 from bus_core import wire
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
+from bus_core.cli.messages import print_messages, wants_json, warn_of_gap
 from bus_core.cli.output import json_option, safe_json, write
-from bus_core.cli.terminal import leave_with_reader, show_messages, warn_of_gap
+from bus_core.cli.terminal import leave_with_reader
 from bus_core.client.blocking import Client
 
 
@@ -31,11 +31,11 @@ def tail(bus: Client, patterns: tuple[str, ...], as_json: bool, **read: Any) -> 
     bus tail --from last:10 --tag region:eu
     bus tail orders.created --from 15min --no-follow | jq .data
     """
-    as_json = as_json or not sys.stdout.isatty()
+    as_json = wants_json(as_json)
     leave_with_reader()
     form = wire.NDJSON if as_json else wire.ARROW
     for page in bus.pages(patterns or "*", form=form, on_gap=warn_of_gap, **read):
         if as_json:
             write(safe_json(page.body))
         else:
-            show_messages(page.messages())
+            print_messages(page.messages(), as_json)
