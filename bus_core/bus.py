@@ -15,6 +15,7 @@ from bus_core.log.state import State
 from bus_core.patterns import USER_TOPICS
 from bus_core.reports.reports import Reports
 from bus_core.settings import Settings
+from bus_core.subscriptions.subscriptions import Subscriptions
 from bus_core.times import SECOND, Time
 from bus_core.units import format_duration
 
@@ -30,6 +31,10 @@ class Bus:
             self.state = State(settings.root)
             resources.callback(self.state.close)
             self.log = Log(settings, self.state, self.clock, resources)
+            self.subscriptions = Subscriptions(
+                self.state, self.log, self.clock, settings.subscriptions
+            )
+            resources.callback(self.subscriptions.close)
             self.reports = Reports(settings.root, self.state, self.log)
             resources.callback(self.reports.close)
             self._resources = resources.pop_all()
@@ -54,7 +59,7 @@ class Bus:
 
     def notices(self) -> Iterator[Notice]:
         log = self.log
-        for chore in (log.archiver.chore, log.housekeeper):
+        for chore in (log.archiver.chore, log.housekeeper, self.subscriptions.chore):
             if chore.failure:
                 blocking = chore is log.archiver.chore
                 yield Notice(

@@ -10,6 +10,8 @@ from typing import IO
 
 from bus_core.errors import BusError, CannotStartError, DiskFullError, StorageFailedError
 
+ROOT_IN_USE = "is using the store root"
+
 
 def sync(path: Path) -> None:
     """Flushes a file, or a folder's list of names."""
@@ -55,11 +57,11 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(path).free
 
 
-def lock_root(root: Path) -> IO[str]:
+def lock_root(root: Path, name: str = "lock") -> IO[str]:
     """Claims a store root until the returned file is closed or this process ends."""
     try:
         make_folder(root)
-        lock = (root / "lock").open("a+")
+        lock = (root / name).open("a+")
     except OSError as error:
         raise CannotStartError(f"Cannot use {root} as the store root: {error.strerror}.") from None
     try:
@@ -68,8 +70,8 @@ def lock_root(root: Path) -> IO[str]:
         with lock:
             lock.seek(0)
             raise CannotStartError(
-                f"Another server (process {lock.read()}) is using the store root {root}. "
-                "Stop it, or choose another with --store-root."
+                f"Another server (process {lock.read()}) {ROOT_IN_USE} {root}. "
+                "Stop it, connect to it by its URL, or choose another store root."
             ) from None
     lock.truncate(0)
     lock.write(str(os.getpid()))

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Mapping
 from datetime import tzinfo
 from pathlib import Path
@@ -13,6 +14,7 @@ from msgspec import Meta, Struct
 from bus_core import codec, days
 from bus_core.errors import CannotStartError
 from bus_core.patterns import Patterns, is_system
+from bus_core.subscriptions.bodies import NamedSubscription
 from bus_core.units import Age, Duration, Size
 
 DEFAULT_FILE = Path("bus.toml")
@@ -77,6 +79,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     spark_conf: dict[str, str] = {}
     airflow_port: Annotated[int, Meta(ge=0, le=65535)] | None = None
     stores: tuple[StoreSettings, ...] = ()
+    subscriptions: tuple[NamedSubscription, ...] = ()
 
     def __post_init__(self) -> None:
         if self.utc_offset and self.timezone:
@@ -96,9 +99,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             most = 1 << (50 if name == "max_file_size" else 30)
             if not 0 < getattr(self, name) <= most:
                 raise ValueError(f"expected 1 to {most} bytes - at `$.{name}`")
-        names = [store.name for store in self.stores]
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"two stores are named {min(repeated)!r}; list all its topics in one")
+        for kind, named in (("stores", self.stores), ("subscriptions", self.subscriptions)):
+            for name, count in Counter(each.name for each in named).items():
+                if count > 1:
+                    raise ValueError(f"two {kind} are named {name!r}; list all its topics in one")
 
     @property
     def root(self) -> Path:

@@ -93,7 +93,7 @@ INSERT OR REPLACE INTO thinned (day, topics) VALUES (?, ?);
 SELECT id, through_seq, request FROM erasures ORDER BY id;
 
 -- name: add_erasure
-INSERT INTO erasures (through_seq, request) VALUES (?, ?) RETURNING id;
+INSERT INTO erasures (through_seq, request) VALUES (?, ?);
 
 -- name: blank_erasure
 UPDATE erasures SET request = NULL WHERE id = ?;
@@ -114,7 +114,11 @@ DELETE FROM producers WHERE name = :name AND batch <= (
 );
 
 -- name: expire_producers
-DELETE FROM producers WHERE receive_ns < ?;
+-- A producer named `lasting:…` keeps its latest answer, so that it can resume at any time.
+DELETE FROM producers WHERE receive_ns < ? AND NOT (
+    name GLOB 'lasting:*'
+    AND batch = (SELECT max(batch) FROM producers AS own WHERE own.name = producers.name)
+);
 
 -- name: next_id_generation
 SELECT min(generation) FROM ids WHERE generation > ?;

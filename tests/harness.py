@@ -76,6 +76,7 @@ class LocalBus:
     def tick(self, seconds=0):
         """Lets time pass, and does the background work that is then due."""
         self.clock.advance(seconds)
+        self.core.subscriptions.keep_house()
         self.core.log.retention.apply()
         self.core.log.archiver.step()
         self.core.log.keep_house()

@@ -34,7 +34,12 @@ _KILL_AFTER = 10
 
 def serve(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT."""
-    disk.lock_root(settings.root).close()  # Only to fail early; the worker holds the lock.
+    # The worker locks the data. This lock keeps a second server from taking over the address.
+    with disk.lock_root(settings.root, "serve.lock"):
+        _supervise(settings)
+
+
+def _supervise(settings: Settings) -> None:
     address = parse_address(settings.address)
     if isinstance(address, Path):
         address.unlink(missing_ok=True)
@@ -86,6 +91,7 @@ def _start_worker(settings: Settings) -> "Flask":
     from bus_core.bus import Bus  # noqa: PLC0415
 
     from .app import create_app  # noqa: PLC0415
+    from .idle import IdleExit  # noqa: PLC0415
 
     # The journal's and the archiver's threads need the GIL often and briefly.
     sys.setswitchinterval(0.0005)
@@ -96,6 +102,8 @@ def _start_worker(settings: Settings) -> "Flask":
     app = create_app(bus)
     gc.freeze()
     gevent.spawn(_stop_on_signal, bus)
+    if settings.idle_exit:
+        app.wsgi_app = IdleExit(app.wsgi_app, settings.idle_exit)  # type: ignore[method-assign]
     logger.info("Serving %s at %s", settings.root, settings.url)
     return app
 

@@ -3,25 +3,26 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator
 from http.client import HTTPResponse
 from itertools import chain
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from bus_core import wire
 from bus_core.client import calls, reading
+from bus_core.client.endpoint import DEFAULT_URL as DEFAULT_URL
+from bus_core.client.endpoint import Endpoint
 from bus_core.client.producer import Producer
 from bus_core.client.protocol import Answer, Call, Producers, Retries, refusal
-from bus_core.client.reading import Follower, Page
+from bus_core.client.reading import Follower, Page, ReadOptions
+from bus_core.client.subscription import Subscription
+from bus_core.client.subscription_calls import Address
 from bus_core.client.transport import Transport
 from bus_core.errors import BusError
 from bus_core.message import Message
 
 P = ParamSpec("P")
 T = TypeVar("T")
-DEFAULT_URL = "http://127.0.0.1:42000"
 
 
 def _method(make: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -40,10 +41,17 @@ def _answer(response: HTTPResponse) -> Answer:
 class Client:
     """Safe across threads and forks. It retries for `retry_for` seconds if the server is away."""
 
-    def __init__(self, url: str, token: str | None, timeout: float, retry_for: float) -> None:
-        self._transport = Transport(url, token, timeout)
+    def __init__(
+        self,
+        where: str | os.PathLike[str] | None,
+        token: str | None,
+        timeout: float,
+        retry_for: float,
+    ) -> None:
+        endpoint = Endpoint.of(where, token)
+        self._transport = Transport(endpoint, timeout)
         self._producers = Producers()
-        self.url = self._transport.url
+        self.url = endpoint.url
         self.retry_for = retry_for
 
     def __enter__(self) -> Self:
@@ -64,6 +72,8 @@ class Client:
     rotate = _method(calls.rotate)
     erase = _method(calls.erase)
     prune = _method(calls.prune)
+    sql = _method(calls.sql)
+    subscriptions = _method(calls.subscriptions)
     reports = _method(calls.reports)
     report = _method(calls.report)
     put_report = _method(calls.put_report)
@@ -75,7 +85,7 @@ class Client:
             return call.parse(self._exchange(call, _answer))
 
     def _exchange(self, call: Call[Any], read: Callable[[HTTPResponse], T]) -> T:
-        retries, failed_at = Retries(call, self.retry_for), None
+        retries = Retries(call, self.retry_for)
         while True:
             try:
                 with self._transport.exchange(call) as response:
@@ -84,8 +94,7 @@ class Client:
                     answer = _answer(response)
                 raise refusal(answer)
             except BusError as error:
-                failed_at = failed_at or time.monotonic()
-                time.sleep(retries.pause(error, time.monotonic() - failed_at))
+                time.sleep(retries.pause(error, time.monotonic()))
 
     def download(self, file_id: int, path: Path) -> None:
         """Saves a sealed file, in bounded memory."""
@@ -101,28 +110,17 @@ class Client:
 
     def producer(self) -> Producer:
         """Batches in the background. Leaving its `with` block raises if anything was not stored."""
-        return Producer(self.send)
+        return Producer(self)
+
+    def subscription(self, name: str, consumer: str | None = None) -> Subscription:
+        """A multicast consumer needs a name. In `key_shared`, keys stay with a name."""
+        return Subscription(self, Address(name, consumer))
 
     def pages(
-        self,
-        patterns: str | Iterable[str] = "*",
-        *,
-        start: str | datetime = "earliest",
-        until: str | datetime | None = None,
-        tags: Mapping[str, str] | None = None,
-        key: str | None = None,
-        follow: bool = True,
-        limit: int | None = None,
-        timeout: float | None = None,
-        on_gap: Callable[[], None] = reading.warn_of_gap,
-        form: str = wire.ARROW,
-        exact: bool = False,
+        self, patterns: str | Iterable[str] = "*", **options: Unpack[ReadOptions]
     ) -> Iterator[Page]:
         """As `read`, a page at a time. A page has `arrow()`, `messages()` and a `cursor`."""
-        first = reading.page(
-            patterns, start=start, until=until, tags=tags, key=key, form=form, exact=exact
-        )
-        follower = Follower(first, follow=follow, limit=limit, timeout=timeout, on_gap=on_gap)
+        follower = Follower(patterns, **options)
 
         def fetch() -> Page | None:
             return follower.advance(self.send(follower.call)) if follower.call else None
@@ -130,18 +128,23 @@ class Client:
         page = fetch()
         return chain([page], iter(fetch, None)) if page else iter(())
 
-    def read(self, patterns: str | Iterable[str] = "*", **options: Any) -> Iterator[Message]:
-        """Messages in order, each once, also across a restart of the server.
-
-        `start` is any form of the API's `from`. With `follow` it waits for more, until `limit`
-        messages have come, `until` is reached, or none has come for `timeout` seconds.
-        """
+    def read(
+        self, patterns: str | Iterable[str] = "*", **options: Unpack[ReadOptions]
+    ) -> Iterator[Message]:
+        """Messages in order, each once, also across a restart of the server."""
         return chain.from_iterable(map(Page.messages, self.pages(patterns, **options)))
 
 
 def connect(
-    url: str | None = None, *, token: str | None = None, timeout: float = 60, retry_for: float = 30
+    where: str | os.PathLike[str] | None = None,
+    *,
+    token: str | None = None,
+    timeout: float = 60,
+    retry_for: float = 30,
 ) -> Client:
-    """`url` and `token` default to BUS_URL and BUS_TOKEN."""
-    url = url or os.environ.get("BUS_URL") or DEFAULT_URL
-    return Client(url, token or os.environ.get("BUS_TOKEN"), timeout, retry_for)
+    """`where` is a URL, or a directory, whose server is then started as needed.
+
+    It defaults to BUS_URL, and `token` to BUS_TOKEN. A call waits `timeout` seconds for an answer,
+    and is retried for `retry_for` seconds while the server is away.
+    """
+    return Client(where, token, timeout, retry_for)

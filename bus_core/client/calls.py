@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from bus_core import wire
+from bus_core import codec, wire
 from bus_core.bodies import (
     BatchPublished,
     Erase,
@@ -25,9 +25,11 @@ from bus_core.bodies import (
     TopicList,
 )
 from bus_core.client.drafts import make_draft
-from bus_core.client.protocol import Call, json_call
+from bus_core.client.protocol import Answer, Call, json_call
+from bus_core.errors import LimitReachedError
 from bus_core.message import Draft
 from bus_core.reports.bodies import ReportInfo, ReportList, RollupInfo, RollupList
+from bus_core.subscriptions.bodies import SubscriptionInfo, SubscriptionList
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -145,6 +147,30 @@ def prune(
 ) -> Call[Pruned]:
     """Applies retention now, or drops a store's messages from before a time or an age."""
     return json_call("POST", "/v1/prune", Pruned, Prune(store, before, dry_run), SLOW)
+
+
+def _query_result(answer: Answer) -> "pa.Table":
+    import pyarrow as pa  # noqa: PLC0415
+
+    table = pa.ipc.open_stream(answer.body).read_all()
+    if answer.headers.get("bus-truncated") == "true":
+        raise LimitReachedError(
+            f"The result has more than {len(table)} rows. Narrow the query, page it with LIMIT and "
+            "OFFSET, or raise sql_max_rows."
+        )
+    return table
+
+
+def sql(query: str) -> "Call[pa.Table]":
+    """Runs one read-only query. A result that the server had to cut raises LimitReachedError."""
+    headers = {"Content-Type": wire.JSON, "Accept": wire.ARROW}
+    body = codec.to_json({"sql": query})
+    return Call("POST", "/v1/sql", _query_result, body=body, headers=headers, wait=SLOW)
+
+
+def subscriptions() -> Call[list[SubscriptionInfo]]:
+    call = json_call("GET", "/v1/subscriptions", SubscriptionList)
+    return call.then(attrgetter("subscriptions"))
 
 
 def _report_path(name: str, day: date | str) -> str:

@@ -2,6 +2,7 @@
 
 import struct
 from bisect import bisect_right
+from collections.abc import Callable
 from itertools import accumulate
 
 import msgspec
@@ -25,13 +26,28 @@ class Outbox:
         self.queue: list[bytes] = []
         """Packed drafts, those in flight first."""
         self.nbytes = 0
-        self.settled = 0
-        """How many messages have been stored or have failed."""
-        self.stopped_by: BusError | None = None
+        self.closed = False
+        self._settled = 0
+        self._stopped_by: BusError | None = None
         self._in_flight = 0
         self._batch_bytes = BATCH_BYTES
         self._failed: list[bytes] = []
         self._cause: BusError | None = None
+
+    def has_room(self) -> bool:
+        return self.nbytes <= MAX_QUEUED_BYTES
+
+    def add(self, packed: bytes) -> None:
+        if self._stopped_by or self.closed:
+            self.raise_failures()
+            raise NotStoredError(f"The producer has stopped. {self._stopped_by or ''}".strip())
+        self.queue.append(packed)
+        self.nbytes += len(packed)
+
+    def flushed(self) -> Callable[[], bool]:
+        """A test of whether all that has been added so far is stored or has failed."""
+        added = self._settled + len(self.queue)
+        return lambda: self._settled >= added
 
     def next_call(self) -> Call[BatchPublished]:
         ends = list(accumulate(map(len, self.queue[: self._batch_bytes // 64 + 1])))
@@ -44,13 +60,15 @@ class Outbox:
         taken = self.queue[rows]
         del self.queue[rows]
         self.nbytes -= sum(map(len, taken))
-        self.settled += len(taken)
+        self._settled += len(taken)
         return taken
 
-    def stored(self) -> None:
-        self._take(slice(self._in_flight))
-
-    def refused(self, error: BusError) -> None:
+    def settle(self, failure: Exception | None) -> None:
+        """With the outcome of the latest call."""
+        if failure is None:
+            self._take(slice(self._in_flight))
+            return
+        error = failure if isinstance(failure, BusError) else BusError(repr(failure))
         too_large = isinstance(error, TooLargeError)
         if error.position is None and too_large and self._in_flight > 1:
             self._batch_bytes //= 2
@@ -60,12 +78,12 @@ class Outbox:
             position = error.position or 0
             self._failed += self._take(slice(position, position + 1))
         else:
-            self.stopped_by = error
+            self._stopped_by = error
             self._failed += self._take(slice(None))
 
     def raise_failures(self) -> None:
         """Each failed message is reported once."""
-        failed, cause = self._failed, self._cause or self.stopped_by
+        failed, cause = self._failed, self._cause or self._stopped_by
         if failed:
             self._failed, self._cause = [], None
             error = NotStoredError(f"{len(failed)} of the messages were not stored: {cause}")

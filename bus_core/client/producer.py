@@ -2,15 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable
 from datetime import datetime
 from typing import Self
 
-from bus_core.bodies import BatchPublished
 from bus_core.client.drafts import make_draft
 from bus_core.client.outbox import MAX_QUEUED_BYTES, Outbox, pack
-from bus_core.client.protocol import Call
-from bus_core.errors import BusError, NotStoredError
+from bus_core.client.protocol import Sender
+from bus_core.errors import NotStoredError
 
 
 class Producer:
@@ -19,12 +17,11 @@ class Producer:
     It is safe across threads. It belongs to the process that made it.
     """
 
-    def __init__(self, send: Callable[[Call[BatchPublished]], BatchPublished]) -> None:
-        self._send = send
+    def __init__(self, client: Sender) -> None:
+        self._client = client
         self._outbox = Outbox()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
-        self._closed = False
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._deliver, name="bus-producer", daemon=True)
         self._thread.start()
@@ -51,19 +48,10 @@ class Producer:
         outbox = self._outbox
         with self._lock:
             if not outbox.queue or outbox.nbytes > MAX_QUEUED_BYTES:
-                self._make_room()
-            outbox.queue.append(packed)
-            outbox.nbytes += len(packed)
-
-    def _make_room(self) -> None:
-        self._check_process()
-        self._changed.wait_for(lambda: self._outbox.nbytes <= MAX_QUEUED_BYTES)
-        if self._outbox.stopped_by or self._closed:
-            self._outbox.raise_failures()
-            raise NotStoredError(
-                f"The producer has stopped. {self._outbox.stopped_by or ''}".strip()
-            )
-        self._changed.notify_all()
+                self._check_process()
+                self._changed.wait_for(outbox.has_room)
+                self._changed.notify_all()
+            outbox.add(packed)
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:
@@ -73,15 +61,13 @@ class Producer:
         """Returns when all that was sent is on disk, or raises NotStoredError."""
         self._check_process()
         with self._lock:
-            outbox = self._outbox
-            sent = outbox.settled + len(outbox.queue)
-            self._changed.wait_for(lambda: outbox.settled >= sent)
-            outbox.raise_failures()
+            self._changed.wait_for(self._outbox.flushed())
+            self._outbox.raise_failures()
 
     def close(self) -> None:
         self._check_process()
         with self._lock:
-            self._closed = True
+            self._outbox.closed = True
             self._changed.notify_all()
         self._thread.join()
         self._outbox.raise_failures()
@@ -90,18 +76,15 @@ class Producer:
         outbox = self._outbox
         while True:
             with self._lock:
-                self._changed.wait_for(lambda: outbox.queue or self._closed)
+                self._changed.wait_for(lambda: outbox.queue or outbox.closed)
                 if not outbox.queue:
                     return
                 call = outbox.next_call()
             failure = None
             try:
-                self._send(call)
+                self._client.send(call)
             except Exception as error:
-                failure = error if isinstance(error, BusError) else BusError(repr(error))
+                failure = error
             with self._lock:
-                if failure:
-                    outbox.refused(failure)
-                else:
-                    outbox.stored()
+                outbox.settle(failure)
                 self._changed.notify_all()

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
@@ -51,6 +51,14 @@ class Call(Generic[T]):
         return cast("Call[U]", replace(self, parse=lambda answer: cast(T, pick(parse(answer)))))
 
 
+class Sender(Protocol):
+    def send(self, call: Call[T]) -> T: ...
+
+
+class AsyncSender(Protocol):
+    async def send(self, call: Call[T]) -> T: ...
+
+
 def refusal(answer: Answer) -> BusError:
     """The error in an answer whose status is not a success."""
     try:
@@ -74,14 +82,16 @@ class Retries:
     """The pauses between the tries of one call."""
 
     def __init__(self, call: Call[Any], retry_for: float) -> None:
-        self._left = math.inf if call.patient and retry_for else retry_for
+        self._deadline = 0.0
+        self._patience = math.inf if call.patient and retry_for else retry_for
         self._pause = 0.02
 
-    def pause(self, error: BusError, spent: float) -> float:
-        """Raises the error if that was the last try. `spent` counts from the first failure."""
+    def pause(self, error: BusError, now: float) -> float:
+        """Raises the error if that was the last try."""
+        self._deadline = self._deadline or now + self._patience
         # A full disk or store may last for days, so the caller decides what to do about it.
         lasting = isinstance(error, DiskFullError | StoreFullError)
-        if lasting or not error.retryable or spent >= self._left:
+        if lasting or not error.retryable or now >= self._deadline:
             raise error
         self._pause = min(self._pause * 2, 1)
         return self._pause * random.uniform(0.5, 1)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 from bus_core import wire
 from bus_core.client.calls import listed, tag_pairs
@@ -41,14 +41,14 @@ def to_batch(body: bytes) -> "pa.RecordBatch":
     return pa.ipc.open_stream(body).read_next_batch()
 
 
-def to_messages(batch: "pa.RecordBatch", kind: type[M]) -> list[M]:
+def to_messages(batch: "pa.RecordBatch", kind: type[M], *more: Iterable[object]) -> list[M]:
     from bus_core.wire.columns import values  # noqa: PLC0415
 
-    return list(map(kind, *map(values, batch.columns)))
+    return list(map(kind, *map(values, batch.columns), *more))
 
 
-def _place(place: str | datetime | None) -> str | None:
-    return place.isoformat() if isinstance(place, datetime) else place
+def place(given: str | datetime | None) -> str | None:
+    return given.isoformat() if isinstance(given, datetime) else given
 
 
 def _parse_page(answer: Answer) -> Page:
@@ -72,8 +72,8 @@ def page(
     """One read or long-poll. `form` is the media type of the page's body."""
     query = {
         "topic": listed(patterns),
-        "from": _place(start),
-        "until": _place(until),
+        "from": place(start),
+        "until": place(until),
         "tag": tag_pairs(tags),
         "key": key,
         "limit": limit,
@@ -83,31 +83,40 @@ def page(
     return Call("GET", "/v1/messages", _parse_page, query, headers={"Accept": form}, wait=wait)
 
 
-def warn_of_gap() -> None:
+def _warn_of_gap() -> None:
     logger.warning("Some messages were removed before they could be read.")
+
+
+class ReadOptions(TypedDict, total=False):
+    start: str | datetime
+    """Any form of the API's `from`. The default is `earliest`."""
+    until: str | datetime | None
+    tags: Mapping[str, str] | None
+    key: str | None
+    follow: bool
+    """Whether to wait for more at the end of the log, which is the default."""
+    limit: int | None
+    """End after this many messages."""
+    timeout: float | None
+    """End when no message has come for this many seconds."""
+    on_gap: Callable[[], None]
+    """Called when messages were removed before they could be read. The default logs a warning."""
+    form: str
+    exact: bool
 
 
 class Follower:
     """Says which page to ask for next. The first does not wait, so `now` is fixed at once."""
 
-    def __init__(
-        self,
-        first: Call[Page],
-        *,
-        follow: bool,
-        limit: int | None,
-        timeout: float | None,
-        on_gap: Callable[[], None],
-    ) -> None:
-        self._follow = follow
-        self._left = limit
-        self._timeout = timeout
+    def __init__(self, patterns: str | Iterable[str], **options: Unpack[ReadOptions]) -> None:
+        query: dict[str, Any] = dict(options)
+        self._follow: bool = query.pop("follow", True)
+        self._left: int | None = query.pop("limit", None)
+        self._timeout: float | None = query.pop("timeout", None)
+        self._on_gap: Callable[[], None] = query.pop("on_gap", _warn_of_gap)
         self._quiet = 0.0
-        self._on_gap = on_gap
-        self._page_size = first.query["limit"]
-        first.query["limit"] = min(self._page_size, limit or self._page_size)
-        self._call = first
-        self.call: Call[Page] | None = first if limit != 0 else None
+        self._call = page(patterns, limit=min(PAGE, self._left or PAGE), **query)
+        self.call: Call[Page] | None = self._call if self._left != 0 else None
 
     def advance(self, got: Page) -> Page:
         call = self._call
@@ -115,7 +124,7 @@ class Follower:
             self._on_gap()
         if self._left is not None:
             self._left -= got.rows
-            call.query["limit"] = min(self._page_size, self._left)
+            call.query["limit"] = min(PAGE, self._left)
         self._quiet = 0 if got.rows else self._quiet + call.wait
         patience = LONG_POLL if self._timeout is None else self._timeout - self._quiet
         if got.ended or self._left == 0 or not (got.rows or (self._follow and patience > 0)):

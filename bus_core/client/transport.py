@@ -9,34 +9,38 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+from bus_core.client.directory import Directory
+from bus_core.client.endpoint import Endpoint
 from bus_core.client.protocol import Call
-from bus_core.errors import InvalidRequestError, UnreachableError
 
 
 class _UnixConnection(http.client.HTTPConnection):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, directory: Directory | None) -> None:
         super().__init__("localhost")
         self._path = path
+        self._directory = directory
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
+        if self._directory and self.sock.connect_ex(self._path) == 0:
+            return
+        if self._directory:
+            self._directory.ensure_server()
         self.sock.connect(self._path)
 
 
 class Transport:
-    def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self.url = url.rstrip("/")
-        self._parts = urlsplit(self.url)
-        if self._parts.scheme not in ("http", "https", "unix"):
-            raise InvalidRequestError(f"{url!r} is not a URL like http://localhost:42000.")
-        self._prefix = "" if self._parts.scheme == "unix" else self._parts.path
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self._endpoint = endpoint
+        self._parts = urlsplit(endpoint.url)
+        self._prefix = "" if endpoint.socket_path else self._parts.path
+        self._headers = endpoint.headers
         self._timeout = timeout
         self._idle: dict[int, list[http.client.HTTPConnection]] = {}
 
     def _open(self) -> http.client.HTTPConnection:
-        if self._parts.scheme == "unix":
-            return _UnixConnection(self.url.removeprefix("unix:"))
+        if path := self._endpoint.socket_path:
+            return _UnixConnection(path, self._endpoint.directory)
         secure = self._parts.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         return kind(self._parts.netloc, timeout=min(self._timeout, 10))
@@ -72,11 +76,7 @@ class Transport:
         except BaseException as error:
             connection.close()
             if isinstance(error, OSError | http.client.HTTPException):
-                cause = getattr(error, "strerror", None) or error
-                raise UnreachableError(
-                    f"Cannot reach a bus at {self.url} ({cause}). "
-                    "Is `bus up` or `bus serve` running?"
-                ) from error
+                raise self._endpoint.unreachable(error) from error
             raise
         idle.append(connection)
 

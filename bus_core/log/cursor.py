@@ -37,7 +37,7 @@ class Cursor(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
         return _PREFIX + packed.rstrip(b"=").decode()
 
 
-def _parse_cursor(text: str) -> Cursor:
+def parse_cursor(text: str) -> Cursor:
     try:
         packed = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")
         cursor = msgspec.msgpack.decode(packed, type=Cursor)
@@ -56,7 +56,7 @@ def _parse_cursor(text: str) -> Cursor:
 
 def parse_start(text: str, now_ns: int) -> Cursor | Place:
     if text.startswith(_PREFIX):
-        return _parse_cursor(text)
+        return parse_cursor(text)
     if text in ("earliest", "now"):
         return Place("earliest" if text == "earliest" else "now")
     if numbered := _NUMBERED.fullmatch(text):

@@ -12,8 +12,9 @@ from bus_core.errors import BusError, FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.filter import Filter
+from bus_core.log.tally import locate
 from bus_core.log.topics import Topics
-from bus_core.schema import COLUMNS, MESSAGES, Ints, numbers
+from bus_core.schema import COLUMNS, MESSAGES, Ints, Mask, numbers
 
 WINDOW_ROWS = 65_536
 WINDOW_BYTES = 24 << 20
@@ -49,6 +50,11 @@ class Window:
         start, stop = numbers(self.batch, "seq").searchsorted([after, through], "right")
         return Window(after, through, self.batch[start:stop], self.store_ids[start:stop])
 
+    def only(self, rows: Mask) -> "Window":
+        if rows.all():
+            return self
+        return replace(self, batch=self.batch.filter(rows), store_ids=self.store_ids[rows])
+
 
 def empty_batch(columns: tuple[str, ...]) -> pa.RecordBatch:
     return _EMPTY.select(columns)
@@ -72,13 +78,18 @@ class History:
 
     def window(self, scan: Scan, after: int) -> Window:
         """The next window. A reader that comes back for more gets larger ones, read ahead."""
-        if scan.seqs is not None or scan.columns != COLUMNS:
+        if scan.columns != COLUMNS:
             return self._load(scan, after)
         if loading := self._loading.get((scan.filter, after)):
             loading.join()
         if self._erasures != self._catalog.erasures:
             self._cache.clear()
         window = self._cached(scan.filter, after)
+        if scan.seqs is not None:
+            if not window:
+                return self._load(scan, after)
+            window = window.rest(after, scan.through)
+            return window.only(locate(scan.seqs, numbers(window.batch, "seq"))[1])
         previous = self._cached(scan.filter, (window.after if window else after) - 1)
         if previous:
             rows = 8 * max(len((window or previous).batch), 128)

@@ -25,6 +25,7 @@ from bus_core.log.pages import Pages
 from bus_core.log.reader import Reader
 from bus_core.log.repeats import Outcome
 from bus_core.log.retention import Retention
+from bus_core.log.rewriter import Rewriter
 from bus_core.log.state import State
 from bus_core.log.thinned import Thinned
 from bus_core.log.waiters import Waiters
@@ -62,8 +63,11 @@ class Log:
             journal, catalog, reader, self.thinned, clock, settings.retention
         )
         self.committer.open_gate = self.retention.open_gate
+        rewriter = Rewriter(
+            journal, catalog, self.archiver, reader, self.retention, self.committer.ids
+        )
         self.eraser = Eraser(
-            state, journal, catalog, self.archiver, reader, self.retention, self.committer.ids
+            state, journal, catalog, self.archiver, reader, self.retention, rewriter
         )
         self.waiters = Waiters(settings.max_waiters)
         self.pages = Pages(journal, reader, self.locator, self.retention, self.waiters)

@@ -14,6 +14,7 @@ from bus_core.log.catalog import Catalog
 from bus_core.log.filter import Filter
 from bus_core.log.history import History, Scan, Window, empty_batch, fitting
 from bus_core.log.journal import Journal
+from bus_core.log.tally import locate
 from bus_core.patterns import ALL_TOPICS
 from bus_core.schema import Ints, Mask, distinct, numbers
 
@@ -62,10 +63,7 @@ class Reader:
         return alive
 
     def _unexpired(self, window: Window) -> Window:
-        alive = self._alive(numbers(window.batch, "seq"), window.store_ids)
-        if alive.all():
-            return window
-        return replace(window, batch=window.batch.filter(alive), store_ids=window.store_ids[alive])
+        return window.only(self._alive(numbers(window.batch, "seq"), window.store_ids))
 
     def _from_tail(self, scan: Scan, after: int, through: int) -> Window | None:
         """The matching rows of the first block that has any."""
@@ -84,14 +82,12 @@ class Reader:
             if scan.filter.store:
                 mask &= store_ids == scan.filter.store.id
             if scan.seqs is not None:
-                mask &= np.isin(seqs, scan.seqs[slice(*scan.seqs.searchsorted([first, last + 1]))])
+                mask &= locate(scan.seqs, seqs)[1]
             batch = block.batch if len(seqs) == len(block.topic_ids) else block.batch[rows]
             if (mask := scan.filter.narrow(batch, mask)).any():
                 if len(scan.columns) < batch.num_columns:
                     batch = batch.select(scan.columns)
-                if not mask.all():
-                    batch, store_ids = batch.filter(mask), store_ids[mask]
-                return Window(after, last, batch, store_ids)
+                return Window(after, last, batch, store_ids).only(mask)
         return None
 
     def take(self, scan: Scan, after: int, max_bytes: int) -> tuple[pa.RecordBatch, int]:

@@ -26,6 +26,7 @@ _SAVED = ("floor_seq", "count", "bytes")
 _COUNTERS = np.dtype([(name, np.int64) for name in (*_SAVED, "changed")])
 _SYSTEM_STORES = (
     ("!dead/", "!dead", Limits()),
+    ("!redriven/", "!redriven", Limits(delete_when_acked=True)),
     ("!system/metrics", "!metrics", Limits(retention=Age(86_400), drop_unacked=True)),
     ("!", "!system", Limits()),
 )

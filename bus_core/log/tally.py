@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bus_core.schema import Ints
+from bus_core.schema import Ints, Mask
 
 TALLY = np.dtype([(name, "<i8") for name in ("topic", "count", "bytes", "first_seq", "last_seq")])
 Tally = NDArray[np.void]
@@ -19,6 +19,14 @@ def runs(ids: Ints) -> tuple[Ints, Ints]:
     is_start = np.ones(len(ids), np.bool_)
     is_start[1:] = ordered[1:] != ordered[:-1]
     return order, is_start.nonzero()[0]
+
+
+def locate(sorted_values: Ints, values: Ints) -> tuple[Ints, Mask]:
+    """Where each value is, and whether it is there at all."""
+    if not len(sorted_values):
+        return np.zeros(len(values), np.int64), np.zeros(len(values), np.bool_)
+    indices = np.minimum(sorted_values.searchsorted(values), len(sorted_values) - 1)
+    return indices, sorted_values[indices] == values
 
 
 def _reduce(topics: Ints, counts: Ints, sizes: Ints, firsts: Ints, lasts: Ints) -> Tally:

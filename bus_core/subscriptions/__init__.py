@@ -1,0 +1,1 @@
+"""Subscriptions: the log as a work queue, with leases, acks and dead letters."""

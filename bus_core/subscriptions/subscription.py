@@ -1,0 +1,318 @@
+"""One subscription: receiving, settling and moving."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from gevent.event import Event
+from msgspec.structs import replace
+
+from bus_core import codec
+from bus_core.clock import SteadyClock
+from bus_core.errors import InvalidRequestError, LimitReachedError, NotFoundError
+from bus_core.log.cursor import Cursor, parse_start
+from bus_core.log.log import Log
+from bus_core.log.state import State
+from bus_core.log.tally import locate
+from bus_core.schema import Ints, numbers
+from bus_core.subscriptions import receipts
+from bus_core.subscriptions.bodies import UNNAMED, Nack, Settled, SubscriptionSettings
+from bus_core.subscriptions.consumers import Consumer, Consumers
+from bus_core.subscriptions.feed import Feed, matching
+from bus_core.subscriptions.keys import Owners
+from bus_core.subscriptions.ledger import Ledger
+from bus_core.subscriptions.letters import restore
+from bus_core.subscriptions.queue import Queue, Records, Stage, new_token
+from bus_core.subscriptions.records import SQL, load_queues
+
+MAX_MULTICAST_CONSUMERS = 1000
+_NO_SEQS = np.empty(0, np.int64)
+
+
+@dataclass(slots=True)
+class Delivery:
+    """Messages with `receipt` and `attempt` columns."""
+
+    batch: pa.RecordBatch
+    gap: bool
+    waited: bool
+    undo: Callable[[], None]
+    """For when the consumer turns out to have left."""
+
+
+class Subscription:
+    def __init__(
+        self,
+        name: str,
+        settings: SubscriptionSettings,
+        origin: Cursor,
+        state: State,
+        log: Log,
+        clock: SteadyClock,
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.deleted = False
+        self._origin = origin
+        self._log = log
+        self._clock = clock
+        self.consumers = Consumers()
+        self._owners = Owners(self.consumers)
+        self.ledger = Ledger(name, state, log, clock)
+        self.ledger.hold_keys = settings.dead_holds_key
+        self.feeds = self.ledger.feeds
+        self._due = 0.0
+        now = self._started = clock.monotonic()
+        for queue in load_queues(state, name, settings.ack_timeout, now, clock.now_ns()):
+            self.ledger.put(Feed(log, queue, settings), saved=True)
+            self._owners.remember(queue)
+            for number in set(queue.entries["consumer"][queue.at(Stage.LEASED)].tolist()):
+                self.consumers.alive[number] = Consumer(number, "", now)
+
+    def configure(self, settings: SubscriptionSettings) -> None:
+        refilter = matching(settings) != matching(self.settings)
+        self.settings, self.ledger.hold_keys = settings, settings.dead_holds_key
+        for feed in self.feeds.values():
+            if refilter:
+                feed.configure(settings)
+            if not settings.dead_holds_key:
+                feed.queue.drop(feed.queue.at(Stage.DEAD).nonzero()[0])
+        row = (self.name, codec.to_json(settings), str(self._origin))
+        self.ledger.note(lambda connection: connection.execute(SQL["save_subscription"], row))
+        self.commit()
+
+    def commit(self) -> None:
+        """Returns when what has changed is on disk, and lets others act on it."""
+        self._due = 0
+        self.ledger.save()
+        self._log.retention.reconsider()
+        self.consumers.wake()
+
+    def _locate(self, start: str) -> Cursor:
+        locator, place = self._log.locator, parse_start(start, self._log.journal.now()[0])
+        if isinstance(place, Cursor):
+            locator.check(place)
+            return locator.cursor(place.after)
+        if place.kind == "last":
+            head = self._log.journal.tail.head
+            return replace(locator.cursor(head), snapshot=(head, place.number))
+        if (after := locator.after(place, matching(self.settings))) is None:
+            raise InvalidRequestError(f"The log has not reached {start!r} yet; `now` is its end.")
+        return locator.cursor(after)
+
+    def _new_feed(self, consumer: str, origin: Cursor) -> Feed:
+        queue = Queue(new_token(), consumer, origin.after, seen_ns=self._clock.now_ns())
+        if old := self.feeds.get(consumer):
+            queue.id, queue.missed, queue.told = old.queue.id, old.queue.missed, old.queue.told
+        feed = Feed(self._log, queue, self.settings)
+        feed.start_at(origin, matching(self.settings))
+        return feed
+
+    def seek(self, start: str, consumer: str | None = None) -> None:
+        """Ends all leases. What lies after the new position is delivered, acked before or not."""
+        self._log.retention.apply()
+        origin = self._locate(start)
+        names = list(self.feeds or [""]) if consumer is None else [self._feed_name(consumer)]
+        feeds = [self._new_feed(name, origin) for name in names]
+        self._check_exists()
+        for feed in feeds:
+            self.ledger.put(feed)
+        self._origin = origin if consumer is None else self._origin
+        self.configure(self.settings)
+
+    def _check_exists(self) -> None:
+        if self.deleted:
+            raise NotFoundError(f"The subscription {self.name!r} has been deleted.")
+
+    def _feed_name(self, consumer: str) -> str:
+        if self.settings.mode != "multicast":
+            return ""
+        if not consumer or consumer.startswith(UNNAMED):
+            raise InvalidRequestError(
+                f"{self.name!r} is a multicast subscription, so each consumer needs a name."
+            )
+        return consumer
+
+    def _feed(self, consumer: str) -> Feed:
+        self._check_exists()
+        if (name := self._feed_name(consumer)) not in self.feeds:
+            if len(self.feeds) >= MAX_MULTICAST_CONSUMERS:
+                raise LimitReachedError(f"{self.name!r} has {len(self.feeds)} consumers already.")
+            feed = self._new_feed(name, self._origin)
+            self._check_exists()
+            if name not in self.feeds:
+                self.ledger.put(feed)
+                # Until the first consumer came, a queue under no name kept its messages for it.
+                if placeholder := self.feeds.get(""):
+                    self.ledger.remove(placeholder)
+                self.ledger.save()
+            return self._feed(consumer)
+        return self.feeds[name]
+
+    def receive(self, name: str, limit: int, max_bytes: int, wait: float) -> Delivery:
+        deadline, waiters, consumers = time.monotonic() + wait, self._log.waiters, self.consumers
+        consumer, waited = consumers.greet(name, self._clock.monotonic()), False
+        consumer.polls += 1
+        try:
+            while True:
+                self._log.retention.apply()
+                feed, seen = self._feed(name), (self._log.journal.tail.head, consumers.wakes)
+                batch, leased = self._deliver(feed, consumer, limit, max_bytes)
+                queue, remaining = feed.queue, deadline - time.monotonic()
+                if len(batch) or queue.told < queue.missed or remaining <= 0 or waiters.closed:
+                    break
+                if seen == (self._log.journal.tail.head, consumers.wakes):
+                    waited = True
+                    consumers.waiting.add(event := Event())
+                    try:
+                        waiters.wait(remaining, feed.filter.topics, event)
+                    finally:
+                        consumers.waiting.remove(event)
+        finally:
+            consumer.polls -= 1
+            consumer.seen = self._clock.monotonic()
+        told, queue.told = queue.told, queue.missed
+        queue.changed |= told < queue.told
+
+        def undo() -> None:
+            queue.release(queue.find(leased["token"], leased["seq"]), 0)
+            queue.told = told
+            consumers.part(consumer)
+            consumers.wake()
+
+        return Delivery(batch, told < queue.told, waited, undo)
+
+    def _deliver(
+        self, feed: Feed, consumer: Consumer, limit: int, max_bytes: int
+    ) -> tuple[pa.RecordBatch, Records]:
+        self.keep_time()
+        queue, settings, now = feed.queue, self.settings, self._clock.monotonic()
+        room = 0 if settings.paused else min(limit, self._room(queue))
+        chosen = feed.choose(consumer, self._owners, now, room, max_bytes) if room > 0 else _NO_SEQS
+        until = self._clock.monotonic() + settings.ack_timeout
+        leased = queue.lease(chosen[: max(self._room(queue), 0)], consumer.id, until)
+        self._due = min(self._due, until)
+        try:
+            batch, through = feed.fetch(leased["seq"])
+            if settings.mode == "key_shared" and len(batch):
+                self.ledger.save()  # After a restart, nobody else may get these keys.
+        except Exception:
+            queue.release(queue.find(leased["token"], leased["seq"]), 0)
+            raise
+        if len(batch) < len(leased):
+            found = locate(numbers(batch, "seq"), leased["seq"])[1]
+            lost, unread = (
+                leased[~found & side]
+                for side in (leased["seq"] <= through, leased["seq"] > through)
+            )
+            queue.drop(queue.find(lost["token"], lost["seq"]))
+            queue.release(queue.find(unread["token"], unread["seq"]), 0)
+            leased = leased[found]
+            if not len(batch):
+                return self._deliver(feed, consumer, limit, max_bytes)
+        batch = restore(batch).append_column(
+            "receipt", receipts.write(leased["token"], leased["seq"])
+        )
+        return batch.append_column("attempt", pa.array(leased["attempt"].copy())), leased
+
+    def _room(self, queue: Queue) -> int:
+        return self.settings.max_in_flight - int(queue.at(Stage.LEASED).sum())
+
+    def peek(self, consumer: str, limit: int, max_bytes: int) -> pa.RecordBatch:
+        """What is owed and not in flight, in order. With no consumer named, the slowest one's."""
+        self._log.retention.apply()
+        self.keep_time()
+        name = self._feed_name(consumer) if consumer else None
+        feeds = [feed for held, feed in self.feeds.items() if name in (None, held)]
+        feeds = feeds or [self._new_feed(name or "", self._origin)]
+        feed = min(feeds, key=lambda each: each.queue.owed_after)
+        return restore(feed.fetch(feed.upcoming(limit), max_bytes)[0])
+
+    def _settle(
+        self, given: list[str], act: Callable[[Queue, Ints], None], *, lapsed_too: bool = False
+    ) -> Settled:
+        self.keep_time()
+        count, (tokens, seqs) = 0, receipts.read(given)
+        for feed in self.feeds.values():
+            if len(indices := feed.queue.find(tokens, seqs, lapsed_too=lapsed_too)):
+                holders = feed.queue.entries["consumer"][indices[[0, -1]]].tolist()
+                self.consumers.hear(holders, self._clock.monotonic())
+                act(feed.queue, indices)
+                count += len(indices)
+        return Settled(count, len(given) - count)
+
+    def ack(self, given: list[str]) -> Settled:
+        """Saves even if all are stale: this may be the retry of an ack whose save failed."""
+        settled = self._settle(given, Queue.drop, lapsed_too=True)
+        self.commit()
+        return settled
+
+    def nack(self, nack: Nack) -> Settled:
+        now, reason = self._clock.monotonic(), nack.reason or "Nacked, with no reason given."
+
+        def act(queue: Queue, indices: Ints) -> None:
+            if nack.dead:
+                queue.condemn(indices, reason)
+            elif nack.release:
+                queue.release(indices, now + (nack.delay or 0))
+            else:
+                queue.nack(indices, self.settings, now, nack.delay, reason)
+
+        settled = self._settle(nack.receipts, act)
+        self.commit()
+        return settled
+
+    def extend(self, given: list[str]) -> Settled:
+        """Not saved, since a restart renews every lease."""
+
+        def act(queue: Queue, indices: Ints) -> None:
+            queue.entries["due"][indices] = self._clock.monotonic() + self.settings.ack_timeout
+
+        return self._settle(given, act)
+
+    def keep_time(self) -> None:
+        """Does what the passing of time calls for. It does not wait."""
+        now = self._clock.monotonic()
+        self.consumers.expire(now - self.settings.ack_timeout)
+        if now >= self._due:
+            for feed in self.feeds.values():
+                feed.queue.expire(self.settings, now)
+            self._due = min(
+                (feed.queue.next_due(now) for feed in self.feeds.values()), default=np.inf
+            )
+            self.consumers.wake()
+
+    def keep_house(self) -> None:
+        self.keep_time()
+        self._forget_absent()
+        if self.ledger.changed:
+            self.commit()
+
+    def _forget_absent(self) -> None:
+        now_ns, patience = self._clock.now_ns(), self.settings.forget_after
+        present = {consumer.name: consumer for consumer in self.consumers.alive.values()}
+        now = self._clock.monotonic()
+        for name, feed in list(self.feeds.items()):
+            if name and (consumer := present.get(name)):
+                seen_ns = now_ns - (0 if consumer.polls else round((now - consumer.seen) * 1e9))
+                feed.queue.changed |= (
+                    seen_ns * 16 // patience.ns != feed.queue.seen_ns * 16 // patience.ns
+                )
+                feed.queue.seen_ns = seen_ns
+            # Nobody could come while the server was away, so all get a while to come back.
+            away = now_ns - feed.queue.seen_ns > patience.ns and now - self._started > min(
+                patience, 600
+            )
+            if name and away and not feed.queue.at(Stage.LEASED).any():
+                self.ledger.remove(feed)
+
+    def delete(self) -> None:
+        self.deleted = True
+        for feed in list(self.feeds.values()):
+            self.ledger.remove(feed)
+        self.ledger.note(
+            lambda connection: connection.execute(SQL["forget_subscription"], (self.name,))
+        )
+        self.commit()
