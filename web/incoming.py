@@ -21,6 +21,10 @@ T = TypeVar("T")
 MAX_QUERY_FIELDS = 2000
 
 
+def _invalid(error: msgspec.ValidationError) -> InvalidRequestError:
+    return InvalidRequestError(f"{error}.".replace("`$.", "`"))
+
+
 def path_value(environ: WSGIEnvironment, name: str, text: str, kind: Any) -> Any:
     try:
         if not text.isascii():
@@ -57,7 +61,10 @@ def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
         elif name != "token":
             known = ", ".join(repeats) or "none here"
             raise InvalidRequestError(f"Unknown parameter `{name}`; there are {known}.")
-    return codec.convert(given, kind, strict=False)
+    try:
+        return codec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid(error) from None
 
 
 def read_body(environ: WSGIEnvironment, most: int) -> bytes:
@@ -81,8 +88,8 @@ def json_body(environ: WSGIEnvironment, kind: type[T], most: int) -> T:
     body = as_text(read_body(environ, most)) or b"{}"
     try:
         return codec.from_json(body, kind)
-    except msgspec.ValidationError:
-        raise
+    except msgspec.ValidationError as error:
+        raise _invalid(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise unreadable(error, body) from None
 

@@ -10,7 +10,7 @@ from flask import Response, request
 
 from bus_core import codec
 from bus_core.bus import Bus
-from bus_core.errors import InvalidRequestError, ShuttingDownError
+from bus_core.errors import ShuttingDownError
 
 from .incoming import json_body, parse_query, path_value
 from .outgoing import compressed, reply
@@ -49,16 +49,13 @@ class Route:
             if bus.stopping:
                 raise ShuttingDownError("The server is stopping. Retry shortly.")
             environ = request.environ
-            try:
-                given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
-                if query_type:
-                    given["query"] = parse_query(environ, query_type)
-                elif changes:  # An ignored `dry_run` must not delete anything.
-                    parse_query(environ, msgspec.Struct)
-                if body_type:
-                    given["body"] = json_body(environ, body_type, bus.settings.max_request_size)
-            except msgspec.ValidationError as error:
-                raise InvalidRequestError(f"{error}.".replace("`$.", "`")) from None
+            given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
+            if query_type:
+                given["query"] = parse_query(environ, query_type)
+            elif changes:  # An ignored `dry_run` must not delete anything.
+                parse_query(environ, msgspec.Struct)
+            if body_type:
+                given["body"] = json_body(environ, body_type, bus.settings.max_request_size)
             answer = view(bus, **given)
             if answer is None:
                 return reply(b"", status=204)

@@ -67,9 +67,8 @@ def _entry_types(kind: pa.DataType) -> list[pa.DataType]:
 
 
 def _is_flat(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        return kind.value_type in _TEXTS or pa.types.is_primitive(kind.value_type)
-    return bool(kind in _TEXTS or pa.types.is_primitive(kind))
+    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return bool(plain in _TEXTS or plain == pa.null() or pa.types.is_primitive(plain))
 
 
 def _check_schema(schema: pa.Schema) -> None:
@@ -179,14 +178,14 @@ def _tags(lists: pa.Array, rows: Ints) -> pa.MapArray:
         raise ValueError("the offsets of `tags` are out of order")
     entries = lists.values[offsets[0] : offsets[-1]]
     owners, text = rows.repeat(counts), pa.field("tags", pa.string())
-    names, values = (_cast(entries.field(index), text, owners) for index in (0, 1))
+    names, values = (_cast(part, text, owners) for part in entries.flatten())
     if lists.null_count and counts[unset := np.asarray(lists.is_null())].any():
         kept = (~unset).repeat(counts)
         names, values, owners = names.filter(kept), values.filter(kept), owners[kept]
         counts = np.where(unset, 0, counts)
-    for part in (entries, names, values):
+    for part in (names, values):
         if part.null_count:
-            position = int(owners[np.asarray(part.is_null())[: len(owners)].argmax()])
+            position = int(owners[np.asarray(part.is_null()).argmax()])
             raise InvalidMessageError.at(position, "tags", "a tag's name or value is null")
     if counts.max() > 1:
         pairs = np.sort(owners << 32 | names.dictionary_encode().indices.to_numpy())

@@ -84,7 +84,7 @@ def check_headers(stream: bytes, schema: pa.Schema, most: int) -> None:
             size += dictionaries // _REVALIDATIONS
             if any(never and nulls for never, (_, nulls) in zip(never_null, nodes, strict=True)):
                 raise InvalidMessageError("A tag's name is null. Nothing was stored.", field="tags")
-        if max(size := size + unpacked, *(length for length, _ in nodes)) > most:
+        if max(size := size + unpacked, max(nodes)[0]) > most:
             raise too_large(most)
     if source.tell() < len(stream):
         raise ValueError("more follows its end; send one stream in a request")
