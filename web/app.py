@@ -12,9 +12,10 @@ from bus_core import wire
 from bus_core.bus import Bus
 from bus_core.errors import BusError, InvalidRequestError, MethodNotAllowedError, NotFoundError
 
-from . import api
+from . import api, ui
 from .cors import Cors
 from .incoming import accepted
+from .lean import LeanFlask
 from .outgoing import problem
 from .prefix import under_prefix
 from .routes import ROUTES
@@ -48,7 +49,7 @@ def _answer_error(error: Exception) -> Response:
 
 
 def create_app(bus: Bus) -> Flask:
-    app = Flask(__name__, static_folder=None)
+    app = LeanFlask(__name__)
     app.url_map.merge_slashes = False
     app.url_map.converters["topic"] = _TopicConverter
     app.register_error_handler(Exception, _answer_error)
@@ -62,5 +63,6 @@ def create_app(bus: Bus) -> Flask:
     if bus.settings.cors_origins:
         blueprint.after_request(Cors(bus.settings.cors_origins).allow)
     app.register_blueprint(blueprint)
+    ui.register(app, bus)
     app.wsgi_app = under_prefix(app.wsgi_app, bus.settings.url_prefix)  # type: ignore[assignment]
     return app

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 from typing import Any, TypeVar, cast, get_origin, get_type_hints
-from urllib.parse import parse_qsl, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIEnvironment
 
 import msgspec
@@ -40,18 +40,32 @@ def _repeats(kind: type) -> dict[str, bool]:
     return {f.encode_name: get_origin(hints[f.name]) is list for f in msgspec.structs.fields(kind)}
 
 
+def _unquote(text: str) -> str:
+    if text.isascii() and "%" not in text:
+        return text
+    return unquote_to_bytes(text.encode("latin-1")).decode()
+
+
+def _query_pairs(query: str) -> list[tuple[str, str]]:
+    """As `parse_qsl`, which takes several times as long over text that needs no decoding."""
+    if query.count("&") >= MAX_QUERY_FIELDS:
+        raise InvalidRequestError(f"A query holds at most {MAX_QUERY_FIELDS} parameters.")
+    pairs = []
+    try:
+        for field in query.replace("+", " ").split("&"):
+            if field:
+                name, _, value = field.partition("=")
+                pairs.append((_unquote(name), _unquote(value)))
+    except UnicodeError:
+        raise InvalidRequestError("The query string cannot be read: it is not UTF-8.") from None
+    return pairs
+
+
 def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
     """A misspelt parameter would change the answer silently, so it is refused."""
-    try:
-        text = environ.get("QUERY_STRING", "").encode("latin-1").decode()
-        pairs = parse_qsl(
-            text, keep_blank_values=True, errors="strict", max_num_fields=MAX_QUERY_FIELDS
-        )
-    except ValueError as error:
-        raise InvalidRequestError(f"The query string cannot be read: {error}.") from None
     repeats = _repeats(cast(type, kind))
     given: dict[str, Any] = {}
-    for name, value in pairs:
+    for name, value in _query_pairs(environ.get("QUERY_STRING", "")):
         if repeats.get(name):
             given.setdefault(name, []).append(value)
         elif name in given:
@@ -103,8 +117,7 @@ def cloudevent_attributes(environ: WSGIEnvironment) -> dict[str, str]:
             if not value:  # Granian empties a header that is not ASCII.
                 raise InvalidMessageError.at(0, name, "it is empty, or is not percent-encoded")
             try:
-                raw = unquote_header_value(value).encode("latin-1")
-                attributes[name] = unquote_to_bytes(raw).decode()
+                attributes[name] = _unquote(unquote_header_value(value))
             except UnicodeError:
                 raise InvalidMessageError.at(0, name, "it is not UTF-8") from None
     if content_type := environ.get("CONTENT_TYPE"):

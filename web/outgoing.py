@@ -1,15 +1,18 @@
 """Making a response."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from flask import Response, send_file
+from werkzeug import datastructures
 
 from bus_core import codec, wire
 from bus_core.errors import BusError
 
-from .packing import coded_as, coding_for, pack
+from .packing import WORTH_PACKING, coded_as, coding_for, pack
 
 Headers = list[tuple[str, str]]
 
@@ -18,8 +21,29 @@ class _Whole(Response):
     """Granian sends a response in one piece only if it is a list."""
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        start_response(self.status, list(self.headers))
-        return [] if environ["REQUEST_METHOD"] == "HEAD" else [self.get_data()]
+        start_response(self.status, self._header_list())
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else cast(list[bytes], self.response)
+
+    def _header_list(self) -> Headers:
+        return list(self.headers)
+
+
+class _ShortJson(_Whole):
+    """The answer to most requests. Werkzeug's headers are made only if a hook asks for them."""
+
+    direct_passthrough = False
+
+    def __init__(self, body: bytes) -> None:
+        self.response, self._on_close = [body], []
+        self._status, self._status_code = "200 OK", 200
+        self._plain = [("Content-Type", wire.JSON), ("Content-Length", str(len(body)))]
+
+    @cached_property
+    def headers(self) -> datastructures.Headers:  # type: ignore[override]
+        return datastructures.Headers(self._plain)
+
+    def _header_list(self) -> Headers:
+        return list(vars(self).get("headers", self._plain))
 
 
 def reply(
@@ -38,6 +62,16 @@ def compressed(environ: WSGIEnvironment, response: Response) -> Response:
         response.set_data(pack(response.get_data(), coding))
         response.headers.extend(coded_as(coding))
     return response
+
+
+def respond(environ: WSGIEnvironment, answer: object) -> Response:
+    """The response for what a view returned."""
+    if answer is None:
+        return reply(b"", status=204)
+    if isinstance(answer, Response):
+        return compressed(environ, answer)
+    body = codec.to_json(answer)
+    return _ShortJson(body) if len(body) < WORTH_PACKING else compressed(environ, reply(body))
 
 
 def problem(error: BusError) -> Response:

@@ -8,7 +8,7 @@ from werkzeug.http import parse_accept_header
 from bus_core.threads import Threads
 from bus_core.wire.compression import OFFERED, compress, decompress
 
-_WORTH_PACKING = 4096
+WORTH_PACKING = 4096
 _WORTH_A_THREAD = 64 << 10
 
 
@@ -38,7 +38,7 @@ def _preferred(accept_encoding: str) -> str | None:
 
 def coding_for(environ: WSGIEnvironment, size: int) -> str | None:
     """How to compress a response of this size, if at all."""
-    if size < _WORTH_PACKING:
+    if size < WORTH_PACKING:
         return None
     return _preferred(environ.get("HTTP_ACCEPT_ENCODING", "")[:200])
 

@@ -8,12 +8,11 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from flask import Response, request
 
-from bus_core import codec
 from bus_core.bus import Bus
 from bus_core.errors import ShuttingDownError
 
 from .incoming import json_body, parse_query, path_value
-from .outgoing import compressed, reply
+from .outgoing import respond
 
 Action = Literal["anyone", "publish", "read", "consume", "sql", "pipeline", "admin"]
 View = TypeVar("View", bound=Callable[..., Any])
@@ -56,11 +55,7 @@ class Route:
                 parse_query(environ, msgspec.Struct)
             if body_type:
                 given["body"] = json_body(environ, body_type, bus.settings.max_request_size)
-            answer = view(bus, **given)
-            if answer is None:
-                return reply(b"", status=204)
-            response = answer if isinstance(answer, Response) else reply(codec.to_json(answer))
-            return compressed(environ, response)
+            return respond(environ, view(bus, **given))
 
         return dispatch
 

@@ -18,10 +18,11 @@ from tests.http_api.recipes import DOCS
 # Random waits would take minutes, and a stream has no end to check.
 HOOKS = """
 import schemathesis
+from bus_core import wire
 
 schemathesis.serializer.alias(
-    ["application/vnd.apache.parquet", "application/vnd.apache.arrow.stream", "application/msgpack"],
-    "application/octet-stream",
+    [wire.PARQUET, wire.ARROW, wire.MSGPACK],
+    wire.BYTES,
 )
 
 @schemathesis.hook

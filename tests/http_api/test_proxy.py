@@ -24,7 +24,8 @@ def nginx(spawn, tmp_path):
         folders = "".join(f"{kind}_temp_path {tmp_path / kind};" for kind in kinds)
         config.write_text(
             f"daemon off; master_process off; pid {tmp_path / 'nginx.pid'}; events {{}}\n"
-            f"http {{ access_log off; {folders} server {{ listen 127.0.0.1:{port};\n{locations}}} }}"
+            f"http {{ access_log off; {folders}"
+            f"server {{ listen 127.0.0.1:{port};\n{locations}}} }}"
         )
         spawn("nginx", "-e", "stderr", "-c", config)
         wait_until(lambda: listens(port))
@@ -114,7 +115,8 @@ def test_chromium_resumes_across_a_stop_and_a_kill(start_server, nginx):
             """async (url) => {
                 const headers = {"Content-Type": "text/x-preflighted"};
                 await fetch(`${url}/v1/topics/orders.web`, {method: "POST", headers, body: "web"});
-                return (await fetch(`${url}/v1/messages?topic=orders.web`)).headers.get("Bus-Count");
+                const page = await fetch(`${url}/v1/messages?topic=orders.web`);
+                return page.headers.get("Bus-Count");
             }""",
             server.url,
         )
