@@ -1,17 +1,14 @@
 """Makes one day of one report."""
 
-import re
 from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
-from bus_core.errors import BusError, InvalidRequestError
+from bus_core.errors import InvalidRequestError
 
 from .rollups import Rollup
-
-_PYTHON_ERROR = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception): .*)$", re.MULTILINE)
 
 
 def make_report(spark: SparkSession, rollup: Rollup, day: date, url: str) -> bytes:
@@ -28,15 +25,3 @@ def make_report(spark: SparkSession, rollup: Rollup, day: date, url: str) -> byt
     sink = pa.BufferOutputStream()
     pq.write_table(report.toArrow(), sink, compression="zstd")
     return bytes(sink.getvalue())
-
-
-def cause_of(error: BaseException) -> str:
-    """What went wrong, without the stacks and plans that Spark wraps it in."""
-    text = str(error).strip()
-    if isinstance(error, BusError):
-        return text
-    if "Traceback (most recent call last)" in text and (raised := _PYTHON_ERROR.findall(text)):
-        return str(raised[-1])
-    if type(error).__module__.startswith(("pyspark", "py4j")):
-        return " ".join(re.split(r";\n|\n\s*(?:at |== |JVM stacktrace)", text)[0].split())
-    return f"{type(error).__name__}: {text}"

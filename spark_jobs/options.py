@@ -26,6 +26,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     key: str | None = None
     columns: tuple[str, ...] | None = None
     fields: tuple[str, ...] = ()
+    combine: str | None = None
     day: date | None = None
     start: str | None = msgspec.field(name="from", default=None)
     until: date | None = None

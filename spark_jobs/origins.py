@@ -12,6 +12,7 @@ from pathlib import Path
 
 import duckdb
 import msgspec
+import pyarrow as pa
 
 import bus_core
 from bus_core import disk
@@ -39,7 +40,7 @@ class Folder:
         if not paths:
             raise NotFoundError(f"There is no .duckdb file in {root}.")
         first_day, last_day = self.options.days()
-        files = []
+        files: list[FileInfo] = []
         for path in paths:
             try:
                 label = duckfile.read_label(path)
@@ -53,10 +54,10 @@ class Folder:
                 files.append(FileInfo(len(files), label.store, day, "sealed", str(path), *held))
         return files
 
-    def open_each(self, parts: list[Part], scanner: Scanner) -> Iterator[Part]:
+    def read(self, parts: list[Part], scanner: Scanner) -> Iterator[pa.RecordBatch]:
         for part in parts:
             with scanner.attached(Path(part.file.path), part.file.path):
-                yield part
+                yield from scanner.part(part)
 
 
 @dataclass
@@ -84,8 +85,8 @@ class Server:
             self.bus_id, self.store_root = status.bus_id, status.store_root
             return self._sealed(bus, *self.options.days())
 
-    def open_each(self, parts: list[Part], scanner: Scanner) -> Iterator[Part]:
-        """Yields what is left of each part, while its file is attached.
+    def read(self, parts: list[Part], scanner: Scanner) -> Iterator[pa.RecordBatch]:
+        """Reads what is left of each part.
 
         Spark plans a DataFrame once and may run it much later, so the server is asked again what
         has been erased or has expired.
@@ -102,7 +103,7 @@ class Server:
                         with self._local(bus, part) as path:
                             name = f"{part.file.path} of {self.name}"
                             stack.enter_context(scanner.attached(path, name))
-                        yield part
+                        yield from scanner.part(part)
 
     def _is_at(self, path: Path, part: Part) -> bool:
         """One task takes a file's checksum. DuckDB checks the blocks that the others read."""

@@ -7,10 +7,12 @@ from datetime import date
 from typing import NamedTuple
 
 from bus_core import Client
+from bus_core.cli.output import counted
 from bus_core.errors import ConflictError, InvalidRequestError
 from bus_core.reports.bodies import ReportInfo
 from bus_core.settings import Settings
 
+from .causes import cause_of
 from .rollups import Broken, Rollup, find_rollups
 
 Say = Callable[[str], None]
@@ -18,7 +20,6 @@ Say = Callable[[str], None]
 
 class Job(NamedTuple):
     rollup: Rollup
-    code: str | None
     report: ReportInfo
 
 
@@ -58,7 +59,8 @@ class Pipeline:
 
     def run(self, request: Request) -> int:
         """Returns the number of failures."""
-        found = find_rollups(self._settings)
+        zone = self._bus.status().timezone
+        found = find_rollups(self._settings, zone)
         known = [rollup.name for rollup in found]
         if unknown := [name for name in request.reports if name not in known]:
             raise InvalidRequestError(
@@ -69,54 +71,44 @@ class Pipeline:
             self._complain(f"{one.name} failed: {one.origin}: {one.cause}")
         if request.rotate:
             self._bus.rotate()
-        zone = self._bus.status().timezone
         rollups = {one.name: one for one in found if isinstance(one, Rollup)}
-        if jobs := list(self._jobs(rollups, zone, request)):
+        if jobs := list(self._jobs(rollups, request)):
             return len(broken) + self._do(jobs, zone, request.force)
         self._say("Nothing is pending.")
         return len(broken)
 
-    def _jobs(self, rollups: dict[str, Rollup], zone: str, request: Request) -> Iterator[Job]:
-        declared = {name: rollup.info(zone) for name, rollup in rollups.items()}
-        self._bus.declare_rollups(declared.values())
+    def _jobs(self, rollups: dict[str, Rollup], request: Request) -> Iterator[Job]:
+        self._bus.declare_rollups(rollup.info() for rollup in rollups.values())
         for report in sorted(self._bus.reports(), key=lambda report: report.day):
             if report.name in rollups and request.wants(report):
                 if reason := request.reason_to_keep(report):
                     self._say(f"{report.name} {report.day} is kept: {reason}.")
                 else:
-                    yield Job(rollups[report.name], declared[report.name].code, report)
+                    yield Job(rollups[report.name], report)
 
     def _do(self, jobs: list[Job], zone: str, force: bool) -> int:
         # PySpark takes long to import, and most runs have nothing to do.
-        from .making import cause_of, make_report  # noqa: PLC0415
+        from .making import make_report  # noqa: PLC0415
         from .session import spark_session  # noqa: PLC0415
 
-        master, failures = self._settings.spark_master, 0
-        self._say(f"Starting Spark on {master} for {len(jobs)} report{'s' * (len(jobs) > 1)}.")
+        bus, master, failures = self._bus, self._settings.spark_master, 0
+        self._say(f"Starting Spark on {master} for {counted(len(jobs), 'report')}.")
         conf = self._settings.spark_conf | {"spark.sql.session.timeZone": zone}
         with spark_session(master, conf) as spark:
-            for number, (rollup, code, report) in enumerate(jobs, 1):
-                title, began = (
-                    f"[{number}/{len(jobs)}] {report.name} {report.day}",
-                    time.monotonic(),
-                )
+            for number, (rollup, report) in enumerate(jobs, 1):
+                name, day, began = report.name, report.day, time.monotonic()
+                title = f"[{number}/{len(jobs)}] {name} {day}"
                 try:
-                    parquet = make_report(spark, rollup, report.day, self._bus.url)
-                    made = self._bus.put_report(
-                        report.name,
-                        report.day,
-                        parquet,
-                        inputs=report.inputs,
-                        code=code,
-                        force=force,
+                    parquet = make_report(spark, rollup, day, bus.url)
+                    made = bus.put_report(
+                        name, day, parquet, inputs=report.inputs, code=rollup.code, force=force
                     )
                 except ConflictError as error:
                     self._say(f"{title} is kept: {error.detail}")
-                except Exception as error:  # A rollup is the user's code, and fails alone.
+                except (Exception, SystemExit) as error:  # The user's code fails alone.
                     failures += 1
                     self._complain(f"{title} failed: {rollup.origin}: {cause_of(error)}")
                 else:
-                    partial = ", partial" if made.state == "partial" else ""
-                    rows = f"{made.rows:,} row{'s' * (made.rows != 1)}"
-                    self._say(f"{title}: {rows} in {time.monotonic() - began:.1f} s{partial}")
+                    took = f"{counted(made.rows or 0, 'row')} in {time.monotonic() - began:.1f} s"
+                    self._say(f"{title}: {took}{', partial' if made.thinned else ''}")
         return failures

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import json
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +14,14 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from bus_core.days import parse_zone
 from bus_core.errors import InvalidRequestError
 from bus_core.reports.bodies import REPORT_NAME, RollupInfo
 from bus_core.settings import Settings
 from bus_core.statements import FOLDER
+from bus_core.times import SECOND
 
+from .causes import cause_of
 from .options import parse_options, split_list
 from .selection import AVAILABLE, Selection
 
@@ -29,6 +33,7 @@ F = TypeVar("F", bound=Transform)
 _DECLARATION = re.compile(
     r"^[ \t]*--[ \t]*(topic|tag|column|field)s?[ \t]*:(.*)$", re.MULTILINE | re.IGNORECASE
 )
+_STAGES = re.compile(r"^-- *combine: *$(.*)^-- *report: *$(.*)", re.M | re.S | re.I)
 _NOT_COLUMNS = re.compile(r"^[ \t]*--.*$|count\s*\(\s*\*\s*\)", re.MULTILINE)
 
 
@@ -42,11 +47,8 @@ class Rollup:
     """For the data source."""
     transform: Transform
 
-    def info(self, zone: str) -> RollupInfo:
-        """The zone sets a report's hours, so it counts as code."""
-        made_by = json.dumps([self.code, self.options, zone]).encode()
-        topics = parse_options(self.options).topics
-        return RollupInfo(self.name, hashlib.sha256(made_by).hexdigest()[:32], topics)
+    def info(self) -> RollupInfo:
+        return RollupInfo(self.name, self.code, parse_options(self.options).topics)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,11 @@ def rollup(
     return declare
 
 
+def _digest(source: str, zone: str) -> str:
+    """The zone sets a report's hours, so it counts as code."""
+    return hashlib.sha256(f"{zone} {source}".encode()).hexdigest()[:32]
+
+
 def _options(declared: dict[str, list[str]], columns: list[str]) -> dict[str, str]:
     """`columns` are read if none are declared. A field hides a column of the same name."""
     hidden = {field.split()[0].lower() for field in declared.get("fields", ())}
@@ -95,23 +102,39 @@ def _columns_named_in(sql: str) -> list[str]:
     return [name for name in AVAILABLE if takes_all or name in words]
 
 
-def _run_sql(sql: str, messages: "DataFrame") -> "DataFrame":
-    messages.createOrReplaceTempView("messages")
-    return messages.sparkSession.sql(sql)
+def _run_sql(sql: str, view: str, rows: "DataFrame") -> "DataFrame":
+    rows.createOrReplaceTempView(view)
+    try:
+        return rows.sparkSession.sql(sql)
+    finally:
+        rows.sparkSession.catalog.dropTempView(view)
 
 
-def _from_file(file: Traversable, name: str) -> Rollup:
-    sql = file.read_text(encoding="utf-8-sig")
+def _slot_ns(zone: str) -> int:
+    """A length of slot, counted from 1970, that never straddles two of the zone's hours."""
+    offset = parse_zone(zone).utcoffset(None)
+    return math.gcd(3600, 900 if offset is None else int(offset.total_seconds())) * SECOND
+
+
+def _from_file(file: Traversable, zone: str, name: str) -> Rollup:
+    sql = file.read_text(encoding="utf-8-sig").replace("$slot_ns", str(_slot_ns(zone)))
     declared: dict[str, list[str]] = {}
     for option, text in _DECLARATION.findall(sql):
         declared.setdefault(f"{option.lower()}s", []).extend(split_list(text))
     if "topics" not in declared:
         raise InvalidRequestError("It does not say what it reads. Add a line `-- topics: *`.")
-    options = _options(declared, _columns_named_in(sql))
-    return Rollup(name, str(file), sql, options, partial(_run_sql, sql))
+    if stages := _STAGES.search(sql):
+        options = _options(declared, _columns_named_in(stages[1])) | {"combine": stages[1]}
+        # Blank lines keep the line numbers in Spark's errors those of the file.
+        report = "\n" * sql.count("\n", 0, stages.start(2)) + stages[2]
+        transform = partial(_run_sql, report, "combined")
+    else:
+        options = _options(declared, _columns_named_in(sql))
+        transform = partial(_run_sql, sql, "messages")
+    return Rollup(name, str(file), _digest(sql, zone), options, transform)
 
 
-def _from_function(target: str, name: str) -> Rollup:
+def _from_function(target: str, zone: str, name: str) -> Rollup:
     from pyspark import cloudpickle  # noqa: PLC0415
 
     module_name, colon, attribute = target.partition(":")
@@ -126,10 +149,12 @@ def _from_function(target: str, name: str) -> Rollup:
     # Executors get the module's UDFs with the job, and need not have the module.
     cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
     options = _options(declared, [name for name in AVAILABLE if name not in ("text", "data")])
-    return Rollup(name, target, inspect.getsource(module), options, function)
+    return Rollup(name, target, _digest(inspect.getsource(module), zone), options, function)
 
 
-def _candidates(settings: Settings) -> Iterator[tuple[str, str, Callable[[str], Rollup]]]:
+def _candidates(
+    settings: Settings, zone: str
+) -> Iterator[tuple[str, str, Callable[[str], Rollup]]]:
     folders: list[Traversable] = [FOLDER / "rollups"]
     if settings.rollup_folder:
         folder = Path(settings.rollup_folder).expanduser().absolute()
@@ -140,14 +165,14 @@ def _candidates(settings: Settings) -> Iterator[tuple[str, str, Callable[[str], 
     for each in folders:
         for file in sorted(each.iterdir(), key=str):
             if file.name.lower().endswith(".sql") and not file.name.startswith("."):
-                yield file.name[:-4], str(file), partial(_from_file, file)
+                yield file.name[:-4], str(file), partial(_from_file, file, zone)
     for target in settings.rollup_functions:
-        yield target.rpartition(":")[2], target, partial(_from_function, target)
+        yield target.rpartition(":")[2], target, partial(_from_function, target, zone)
 
 
-def find_rollups(settings: Settings) -> list[Rollup | Broken]:
+def find_rollups(settings: Settings, zone: str) -> list[Rollup | Broken]:
     found: list[Rollup | Broken] = []
-    for written, origin, load in _candidates(settings):
+    for written, origin, load in _candidates(settings, zone):
         name = re.sub(r"[- ]", "_", written.lower())
         try:
             if not re.fullmatch(REPORT_NAME, name):
@@ -157,8 +182,6 @@ def find_rollups(settings: Settings) -> list[Rollup | Broken]:
             if taken := [other.origin for other in found if other.name == name]:
                 raise InvalidRequestError(f"{taken[0]} has the same name. Rename this one.")
             found.append(load(name))
-        except InvalidRequestError as error:
-            found.append(Broken(name, origin, error.detail))
         except (Exception, SystemExit) as error:  # Importing runs the user's code.
-            found.append(Broken(name, origin, f"{type(error).__name__}: {error}"))
+            found.append(Broken(name, origin, cause_of(error)))
     return found

@@ -18,6 +18,8 @@ from .selection import SQL, Selection
 
 _BATCH_ROWS = 32_768
 _WINDOW_BYTES = 64 << 20
+# Arrow turns an error in the middle of a stream into OSError.
+_DAMAGE = (duckdb.IOException, duckdb.SerializationException, duckdb.FatalException, OSError)
 
 
 class Scanner:
@@ -40,7 +42,7 @@ class Scanner:
             self._duck.execute(duckfile.SQL["attach_to_read"].format(path=literal(path)))
             yield
             self._duck.execute("DETACH file")
-        except (duckdb.IOException, duckdb.SerializationException, duckdb.FatalException) as error:
+        except _DAMAGE as error:
             raise FileDamagedError(f"Cannot read {name}: {error}") from None
 
     def extent(self) -> tuple[int, int, int]:
@@ -57,9 +59,8 @@ class Scanner:
         starts = np.asarray(rows["seq"])[np.flatnonzero(np.diff(windows, prepend=-1))].tolist()
         return list(zip(starts, [seq - 1 for seq in starts[1:]] + [part.last], strict=False))
 
-    def _run(self, query: str) -> Iterator[pa.RecordBatch]:
-        for batch in self._duck.sql(query).to_arrow_reader(_BATCH_ROWS):
-            yield batch.cast(self._selection.schema)
+    def _run(self, query: str) -> pa.RecordBatchReader:
+        return self._duck.sql(query).to_arrow_reader(_BATCH_ROWS)
 
     def part(self, part: Part) -> Iterator[pa.RecordBatch]:
         """Of the attached file."""
@@ -75,13 +76,15 @@ class Scanner:
                 )
             )
 
-    def page(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    def page(self, rows: pa.RecordBatch) -> pa.RecordBatchReader:
         self._duck.register("page", pa.table(rows))
         return self._run(SQL["from_page"].format(bus=self._bus, query=self._selection.query))
 
-    def check(self) -> None:
-        """Refuses what only DuckDB can find wrong, such as a JSON path, before any task starts."""
+    def schema(self) -> pa.Schema:
+        """Refuses what only DuckDB can find wrong, such as a JSON path."""
         try:
-            list(self.page(pa.RecordBatch.from_pylist([], MESSAGES)))
+            return self.page(pa.RecordBatch.from_pylist([], MESSAGES)).read_all().schema
         except duckdb.Error as error:
-            raise InvalidRequestError(f"Wrong option: {str(error).splitlines()[0]}") from None
+            raise InvalidRequestError(
+                f"DuckDB refuses `fields` or `combine`: {str(error).splitlines()[0]}"
+            ) from None

@@ -12,7 +12,10 @@ from pathlib import Path
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
+from bus_core.errors import CannotStartError
+
 from . import register
+from .causes import cause_of
 from .java import java_environment
 
 _LOGGING = Path(__file__).with_name("log4j2.properties")
@@ -23,7 +26,7 @@ def _defaults(master: str, scratch: Path) -> dict[str, str]:
         "spark.app.name": "bus rollup",
         "spark.master": master,
         "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
+        "spark.ui.showConsoleProgress": str(sys.stderr.isatty()).lower(),
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.driver.defaultJavaOptions": (
             f'-Dlog4j2.configurationFile={_LOGGING.as_uri()} "-Djava.io.tmpdir={scratch}"'
@@ -54,9 +57,11 @@ def spark_session(master: str, conf: Mapping[str, str]) -> Iterator[SparkSession
             PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
         # The rollups exchange Arrow, and use no pandas.
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-        spark = SparkSession.builder.config(
-            map={**_defaults(master, scratch), **conf}
-        ).getOrCreate()
+        builder = SparkSession.builder.config(map={**_defaults(master, scratch), **conf})
+        try:
+            spark = builder.getOrCreate()
+        except Exception as error:  # Py4J passes on whatever Java threw.
+            raise CannotStartError(f"Spark did not start on {master}: {cause_of(error)}") from None
         try:
             register(spark)
             yield spark

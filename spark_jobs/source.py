@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSource, DataSourceReader, InputPartition
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from bus_core.errors import InvalidRequestError
@@ -20,6 +20,7 @@ from .origins import Folder, Server, servers
 from .partitions import Part, share_out
 from .scan import Scanner
 from .selection import Selection
+from .stream import LogReader
 
 
 @dataclass
@@ -29,8 +30,9 @@ class Files(InputPartition):
 
 
 class FileReader(DataSourceReader):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, schema: pa.Schema) -> None:
         self._options = options
+        self._schema = schema
         self._selection = Selection.of(options)
 
     def partitions(self) -> list[InputPartition]:
@@ -48,8 +50,8 @@ class FileReader(DataSourceReader):
         # Spark makes up a partition when there is none.
         if isinstance(partition, Files):
             with closing(Scanner(self._selection, partition.origin.name)) as scanner:
-                for part in partition.origin.open_each(partition.parts, scanner):
-                    yield from scanner.part(part)
+                for batch in partition.origin.read(partition.parts, scanner):
+                    yield batch.cast(self._schema)
 
 
 class BusDataSource(DataSource):
@@ -60,13 +62,15 @@ class BusDataSource(DataSource):
     def schema(self) -> StructType:
         selection = Selection.of(parse_options(self.options))
         with closing(Scanner(selection, "")) as scanner:
-            scanner.check()
-        return from_arrow_schema(selection.schema)
+            return from_arrow_schema(scanner.schema(), prefer_timestamp_ntz=False)
 
-    def _options_for(self, schema: StructType) -> Options:
+    def _in_arrow(self, schema: StructType) -> pa.Schema:
         if schema.simpleString() != self.schema().simpleString():
             raise InvalidRequestError("Choose with `columns` and `fields`, not with a schema.")
-        return parse_options(self.options)
+        return to_arrow_schema(schema, timezone="UTC")
 
     def reader(self, schema: StructType) -> FileReader:
-        return FileReader(self._options_for(schema))
+        return FileReader(parse_options(self.options), self._in_arrow(schema))
+
+    def streamReader(self, schema: StructType) -> LogReader:  # noqa: N802
+        return LogReader(parse_options(self.options), self._in_arrow(schema))

@@ -7,8 +7,14 @@ FROM (
     SELECT *, json_extract_string(data, [{paths}]) AS found
     FROM (
         SELECT *, CASE WHEN json_valid(text) THEN text END AS data
-        FROM (SELECT *, try(decode(payload)) AS text FROM messages WHERE {condition})
+        FROM (SELECT *, try(decode(payload)) AS text FROM source WHERE {condition})
     )
+)
+
+-- name: combine
+WITH messages AS ({rows})
+FROM (
+{combine}
 )
 
 -- name: timestamp
@@ -24,17 +30,17 @@ CASE WHEN try_cast({value} AS DOUBLE) % 1 = 0 THEN try_cast({value} AS {type}) E
 CASE WHEN isfinite(try_cast({value} AS {type})) THEN try_cast({value} AS {type}) END
 
 -- name: from_file
-WITH messages AS (
+WITH source AS (
     SELECT seq, topic, topic_seq, key, id, tags, event_ns, transmit_ns, receive_ns, size,
            content_type, payload, {bus} AS bus, {store} AS store, {day}::DATE AS day
     FROM file.messages
     WHERE seq BETWEEN {first} AND {last}
 )
-{query}
+FROM ({query})
 
 -- name: from_page
-WITH messages AS (SELECT *, {bus} AS bus, NULL AS store, NULL AS day FROM page)
-{query}
+WITH source AS (SELECT *, {bus} AS bus, NULL::VARCHAR AS store, NULL::DATE AS day FROM page)
+FROM ({query})
 
 -- name: sizes
 SELECT seq, size FROM file.messages WHERE seq BETWEEN {first} AND {last};

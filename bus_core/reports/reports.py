@@ -59,6 +59,21 @@ class Made(NamedTuple):
         return any(last > self.reach.get(store, 0) for store, last in present.reach.items())
 
 
+def _check_name(name: str) -> None:
+    if not re.fullmatch(REPORT_NAME, name):
+        raise InvalidRequestError(
+            f"{name!r} is not a report's name; use lower-case letters, digits and `_`."
+        )
+
+
+def _count_rows(parquet: bytes) -> int:
+    """By reading them, since a file that only looks whole would break every query on the report."""
+    try:
+        return sum(map(len, pq.ParquetFile(pa.BufferReader(parquet)).iter_batches(1024)))
+    except (pa.ArrowException, OSError) as error:
+        raise InvalidRequestError(f"The body is not a Parquet file: {error}") from None
+
+
 class Reports:
     def __init__(self, root: Path, state: State, log: Log) -> None:
         self._folder = root / "reports"
@@ -81,6 +96,7 @@ class Reports:
         """Replaces the list of rollups. The reports of one that is left out are kept."""
         named = {rollup.name: rollup for rollup in rollups}
         for rollup in rollups:
+            _check_name(rollup.name)
             Patterns.parse(rollup.topics)
         rows = [(r.name, r.code, codec.to_json(r.topics)) for r in named.values()]
 
@@ -104,7 +120,7 @@ class Reports:
     def _info(self, name: str, day: date, present: Inputs) -> ReportInfo:
         thinned = self._log.thinned.any(day, self._topics(name))
         info = ReportInfo(name, day, "pending", present.digest, present.files, thinned)
-        if made := self.made.get((name, day)):
+        if (made := self.made.get((name, day))) and self.path(name, day).exists():
             info.rows, info.made_time = made.rows, Time(made.made_ns)
             if not (rollup := self.rollups.get(name)):
                 outdated = False
@@ -129,10 +145,7 @@ class Reports:
         return infos
 
     def path(self, name: str, day: date) -> Path:
-        if not re.fullmatch(REPORT_NAME, name):
-            raise InvalidRequestError(
-                f"{name!r} is not a report's name; use lower-case letters, digits and `_`."
-            )
+        _check_name(name)
         return self._folder / name / f"{day}.parquet"
 
     def find(self, name: str, day: date) -> Path:
@@ -152,10 +165,7 @@ class Reports:
     ) -> ReportInfo:
         """`inputs` and `code` say what it was made from; unset, they are the present ones."""
         path = self.path(name, day)
-        try:
-            rows = pq.read_metadata(pa.BufferReader(parquet)).num_rows
-        except (pa.ArrowException, OSError) as error:
-            raise InvalidRequestError(f"The body is not a Parquet file: {error}") from None
+        rows = self._thread.run(_count_rows, parquet)
         with self._lock:
             present = self._inputs(name, day).get(day, NO_INPUTS)
             old = self._info(name, day, present)

@@ -1,7 +1,6 @@
 import importlib
 import importlib.util
 import signal
-import sys
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ import click
 from msgspec.structs import replace
 
 from bus_core.cli.connection import with_client
+from bus_core.cli.output import counted, note
 from bus_core.client.blocking import Client
 from bus_core.settings import load_settings
 
@@ -79,10 +79,9 @@ def rollup(
         )
     settings = load_settings({name: value or None for name, value in flags.items()}, config)
     settings = replace(settings, spark_conf=settings.spark_conf | spark_conf)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that Spark is stopped too.
     pipeline = importlib.import_module("bus_core.spark_jobs.pipeline")
     rotate = not (no_rotate or first_day or last_day)
     request = pipeline.Request(reports, first_day, last_day, force, rotate)
-    complain = partial(click.echo, err=True)
-    if failures := pipeline.Pipeline(bus, settings, click.echo, complain).run(request):
-        raise click.ClickException(f"{failures} failed; see above.")
+    if failures := pipeline.Pipeline(bus, settings, click.echo, note).run(request):
+        raise click.ClickException(f"{counted(failures, 'rollup')} failed.")

@@ -1,0 +1,19 @@
+"""Says what went wrong in a rollup, in one line. No I/O."""
+
+import re
+
+from bus_core.errors import BusError
+
+_PYTHON_ERROR = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception): .*)$", re.MULTILINE)
+
+
+def cause_of(error: BaseException) -> str:
+    """Without the stacks and plans that Spark wraps it in."""
+    text = str(error).strip()
+    if isinstance(error, BusError):
+        return text
+    if "Traceback (most recent call last)" in text and (raised := _PYTHON_ERROR.findall(text)):
+        return str(raised[-1])
+    if type(error).__module__.startswith(("pyspark", "py4j")):
+        return " ".join(re.split(r";\n|\n\s*(?:at |== |JVM stacktrace)", text)[0].split())
+    return f"{type(error).__name__}: {text}"
