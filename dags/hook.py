@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook, Connection, Context
 
@@ -12,6 +12,9 @@ import bus_core
 from bus_core import Client, Message
 from bus_core.client.reading import LONG_POLL
 from bus_core.errors import UnreachableError
+
+if TYPE_CHECKING:
+    from bus_core.client.asynchronous import AsyncClient
 
 logger = logging.getLogger(__name__)
 DEFAULT_CONNECTION = "bus_default"
@@ -49,7 +52,7 @@ class BusHook(BaseHook):
         connection = self.get_connection(self.conn_id)
         return bus_core.connect(url_of(connection), token=connection.password)
 
-    async def aget_conn(self) -> "bus_core.AsyncClient":
+    async def aget_conn(self) -> "AsyncClient":
         connection = await self.aget_connection(self.conn_id)
         return bus_core.connect_async(url_of(connection), token=connection.password)
 
@@ -60,7 +63,7 @@ class BusHook(BaseHook):
         return {"BUS_URL": url_of(connection)} | token
 
 
-async def arrival(bus: "bus_core.AsyncClient", wanted: dict[str, Any], start: str) -> str:
+async def arrival(bus: "AsyncClient", wanted: dict[str, Any], start: str) -> str:
     """Waits for a message, however long the bus is away. Returns a place just before it."""
     while True:
         try:
