@@ -54,7 +54,7 @@ def parse_cursor(text: str) -> Cursor:
     raise InvalidRequestError("The cursor is cut short or altered; pass it as it was given.")
 
 
-def parse_start(text: str, now_ns: int) -> Cursor | Place:
+def parse_start(text: str, now_ns: int, span: type[Duration] = Duration) -> Cursor | Place:
     if text.startswith(_PREFIX):
         return parse_cursor(text)
     if text in ("earliest", "now"):
@@ -65,7 +65,7 @@ def parse_start(text: str, now_ns: int) -> Cursor | Place:
         if text[4:5] == "-" or (text.isdecimal() and len(text) > 17):
             return Place("time", parse_time(text))
         if text[-1:].isalpha() and text[0].isdecimal():
-            return Place("time", now_ns - Duration.parse(text).ns)
+            return Place("time", now_ns - span.parse(text).ns)
     except ValueError as error:
         raise InvalidRequestError(f"{error}.") from None
     raise InvalidRequestError(

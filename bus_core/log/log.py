@@ -15,7 +15,7 @@ from bus_core.errors import DayNotOverError, DiskFullError, InvalidRequestError,
 from bus_core.log.archiver import Archiver
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.commit import Committer, Publish
-from bus_core.log.cursor import parse_until
+from bus_core.log.cursor import Place, parse_start
 from bus_core.log.eraser import Eraser
 from bus_core.log.filter import Filter
 from bus_core.log.history import Scan
@@ -33,7 +33,7 @@ from bus_core.patterns import ALL_TOPICS, USER_TOPICS, Patterns
 from bus_core.settings import Settings
 from bus_core.threads import Chore
 from bus_core.times import Time, format_time
-from bus_core.units import format_size
+from bus_core.units import Age, format_size
 
 _CLOSING_PATIENCE = 2.0
 _DISK_LOOK_INTERVAL = 0.1
@@ -175,8 +175,8 @@ class Log:
         ):
             raise NotFoundError(f"There is no store named {request.store!r}; see `bus files`.")
         if request.before is not None:
-            place = parse_until(request.before, self.journal.now()[0])
-            if not store or place.kind != "time":
+            place = parse_start(request.before, self.journal.now()[0], Age)
+            if not (store and isinstance(place, Place) and place.kind == "time"):
                 raise InvalidRequestError("`before` takes a time or an age, and needs a `store`.")
             before_ns = place.number
         pruned = self.retention.prune(store, before_ns, dry_run=request.dry_run)

@@ -47,14 +47,15 @@ class Owners:
         unique, codes = np.unique(keys, return_inverse=True)
         owners = np.array([self._by_key.get(key, 0) for key in unique.tolist()], np.int64)
         owners[~np.isin(owners, list(self._consumers.alive))] = 0
-        return np.take(owners, codes)
+        return owners[codes]
 
     def open_to(self, consumer: Consumer, queue: Queue, keys: Ints) -> Mask:
         """Whether each key is neither owned by, nor in flight with, another consumer."""
         entries, owners = queue.entries, self._owners(keys)
         busy = entries["key"][queue.at(Stage.LEASED) & (entries["consumer"] != consumer.id)]
         free: Mask = ((owners == 0) | (owners == consumer.id)) & ~np.isin(keys, busy)
-        return free | (keys == NO_KEY)
+        free[keys == NO_KEY] = True
+        return free
 
     def choose(self, consumer: Consumer, queue: Queue, now: float, most: int) -> Ints:
         """The first entries that this consumer may have."""

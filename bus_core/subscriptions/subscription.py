@@ -19,7 +19,7 @@ from bus_core.log.tally import locate
 from bus_core.schema import Ints, numbers
 from bus_core.subscriptions import receipts
 from bus_core.subscriptions.bodies import UNNAMED, Nack, Settled, SubscriptionSettings
-from bus_core.subscriptions.consumers import Consumer, Consumers
+from bus_core.subscriptions.consumers import Consumer, Consumers, consumer_id
 from bus_core.subscriptions.feed import Feed, matching
 from bus_core.subscriptions.keys import Owners
 from bus_core.subscriptions.ledger import Ledger
@@ -173,6 +173,7 @@ class Subscription:
         finally:
             consumer.polls -= 1
             consumer.seen = self._clock.monotonic()
+        self._mark_seen(queue)
         told, queue.told = queue.told, queue.missed
         queue.changed |= told < queue.told
 
@@ -290,22 +291,20 @@ class Subscription:
         if self.ledger.changed:
             self.commit()
 
+    def _mark_seen(self, queue: Queue) -> None:
+        """Saved only now and then, so that an idle consumer costs no writes."""
+        now_ns, step = self._clock.now_ns(), max(self.settings.forget_after.ns // 16, 1)
+        queue.changed |= bool(queue.consumer) and now_ns // step != queue.seen_ns // step
+        queue.seen_ns = now_ns
+
     def _forget_absent(self) -> None:
-        now_ns, patience = self._clock.now_ns(), self.settings.forget_after
-        present = {consumer.name: consumer for consumer in self.consumers.alive.values()}
-        now = self._clock.monotonic()
+        patience = self.settings.forget_after
+        # Nobody could come while the server was away, so all get a while to come back.
+        if self._clock.monotonic() - self._started < min(patience, 600):
+            return
         for name, feed in list(self.feeds.items()):
-            if name and (consumer := present.get(name)):
-                seen_ns = now_ns - (0 if consumer.polls else round((now - consumer.seen) * 1e9))
-                feed.queue.changed |= (
-                    seen_ns * 16 // patience.ns != feed.queue.seen_ns * 16 // patience.ns
-                )
-                feed.queue.seen_ns = seen_ns
-            # Nobody could come while the server was away, so all get a while to come back.
-            away = now_ns - feed.queue.seen_ns > patience.ns and now - self._started > min(
-                patience, 600
-            )
-            if name and away and not feed.queue.at(Stage.LEASED).any():
+            away = name and self._clock.now_ns() - feed.queue.seen_ns > patience.ns
+            if away and consumer_id(name) not in self.consumers.alive:
                 self.ledger.remove(feed)
 
     def delete(self) -> None:
