@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bus_core.errors import BusError, InvalidMessageError, InvalidRequestError
-from bus_core.schema import DRAFTS, MESSAGES, Ints, Mask
+from bus_core.schema import DRAFTS, MESSAGES, SERVER_COLUMNS, Ints, Mask
 from bus_core.times import EARLIEST_NS, LATEST_NS, OUT_OF_RANGE
 from bus_core.wire.arrow_headers import check_headers
 from bus_core.wire.compression import too_large
 
-_VIEWS = (pa.string_view(), pa.binary_view())
-_TEXTS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary(), *_VIEWS)
+_VIEWS = {pa.string_view().id, pa.binary_view().id}
+_TEXTS = _VIEWS | {pa.string().id, pa.binary().id, pa.large_string().id, pa.large_binary().id}
 _TAGS = DRAFTS.field("tags").type
 
 
@@ -32,14 +32,16 @@ def decode_drafts(body: bytes, most: int) -> pa.RecordBatch:
     """
     try:
         reader = pa.ipc.open_stream(body)
-        _check_schema(reader.schema)
-        check_headers(body, reader.schema, most)
+        if (schema := reader.schema) != DRAFTS:
+            _check_schema(schema)
+        check_headers(body, schema, most)
         table = reader.read_all()
         table.validate()
-        given = {name: table[name] for name in table.column_names if name in DRAFTS.names}
-        if sum(_spelt_out(chunk) for column in given.values() for chunk in column.chunks) > most:
+        columns = zip(schema.names, table.columns, strict=True)
+        given = {name: column.chunks for name, column in columns if name not in SERVER_COLUMNS}
+        if sum(_spelt_out(chunk) for chunks in given.values() for chunk in chunks) > most:
             raise too_large(most)
-        columns = [
+        arrays = [
             _column(given[field.name], field)
             if field.name in given
             else pa.nulls(len(table), field.type)
@@ -49,7 +51,7 @@ def decode_drafts(body: bytes, most: int) -> pa.RecordBatch:
         raise
     except (pa.ArrowException, OSError, ValueError, IndexError, struct.error) as error:
         raise InvalidRequestError(f"The body is not an Arrow stream: {error}") from None
-    drafts = pa.RecordBatch.from_arrays(columns, schema=DRAFTS)
+    drafts = pa.RecordBatch.from_arrays(arrays, schema=DRAFTS)
     if drafts["topic"].null_count:
         _refuse(np.asarray(drafts["topic"].is_null()), "topic", "it is null")
     if drafts["payload"].null_count:
@@ -68,7 +70,7 @@ def _entry_types(kind: pa.DataType) -> list[pa.DataType]:
 
 def _is_flat(kind: pa.DataType) -> bool:
     plain = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return bool(plain in _TEXTS or plain == pa.null() or pa.types.is_primitive(plain))
+    return bool(plain.id in _TEXTS or plain == pa.null() or pa.types.is_primitive(plain))
 
 
 def _check_schema(schema: pa.Schema) -> None:
@@ -95,10 +97,10 @@ def _refuse(wrong: Mask, field: str, cause: str) -> None:
 
 
 def _lengths(array: pa.Array) -> Ints:
-    if array.type in _VIEWS and len(array):
+    if array.type.id in _VIEWS and len(array):
         views = np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset)
         return views[::4].astype(np.int64)
-    if array.type in _TEXTS and len(array):
+    if array.type.id in _TEXTS and len(array):
         return np.abs(np.asarray(pc.binary_length(array).fill_null(0), np.int64))
     return np.full(len(array), 8)
 
@@ -110,16 +112,17 @@ def _spelt_out(array: pa.Array) -> int:
     if pa.types.is_dictionary(array.type):
         lengths = _lengths(array.dictionary)
         return int(max(lengths[np.asarray(array.indices.drop_null())].sum(), lengths.sum() // 16))
-    return int(_lengths(array).sum()) if array.type in _VIEWS else array.get_total_buffer_size()
+    return int(_lengths(array).sum()) if array.type.id in _VIEWS else array.get_total_buffer_size()
 
 
-def _column(chunks: pa.ChunkedArray, field: pa.Field) -> pa.Array:
+def _column(chunks: list[pa.Array], field: pa.Field) -> pa.Array:
     parts, first = [], 0
-    for chunk in chunks.chunks:
-        if len(chunk):
-            is_tags = field.type == _TAGS and chunk.type.num_fields
-            rows = np.arange(first, first := first + len(chunk))
-            parts.append(_tags(chunk, rows) if is_tags else _cast(chunk, field, rows))
+    for chunk in chunks:
+        rows = np.arange(first, first := first + len(chunk))
+        if chunk.null_count == len(chunk):
+            parts.append(pa.nulls(len(chunk), field.type))
+        else:
+            parts.append(_tags(chunk, rows) if chunk.type.num_fields else _cast(chunk, field, rows))
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts or [pa.nulls(0, field.type)])
 
 
@@ -133,7 +136,7 @@ def _cast(array: pa.Array, field: pa.Field, rows: Ints) -> pa.Array:
         _refuse_encoding(array, field.name, rows)
     if pa.types.is_dictionary(array.type):
         named = array.dictionary
-        array = (named.cast(pa.large_binary()) if named.type in _VIEWS else named).take(
+        array = (named.cast(pa.large_binary()) if named.type.id in _VIEWS else named).take(
             array.indices
         )
     kind = array.type
@@ -142,7 +145,7 @@ def _cast(array: pa.Array, field: pa.Field, rows: Ints) -> pa.Array:
     if field.type == pa.int64() and (pa.types.is_timestamp(kind) or pa.types.is_integer(kind)):
         return _times(array, field.name, rows)
     is_name = field.type == pa.string() and pa.types.is_integer(kind)
-    if not (is_name or (kind in _TEXTS and field.type in _TEXTS)):
+    if not (is_name or (kind.id in _TEXTS and field.type.id in _TEXTS)):
         raise _wrong_type(field.name, kind)
     try:
         return array if kind == field.type else array.cast(field.type)
@@ -163,10 +166,10 @@ def _times(array: pa.Array, field: str, rows: Ints) -> pa.Array:
     unit = getattr(array.type, "unit", "ns")
     scale = 1000 ** ("ns", "us", "ms", "s").index(unit)
     counts = array.view(pa.int64()) if pa.types.is_timestamp(array.type) else array
-    numbers = np.asarray(counts.fill_null(0))
+    numbers = np.asarray(counts.fill_null(0) if counts.null_count else counts)
     if (wrong := (numbers < EARLIEST_NS // scale) | (numbers > LATEST_NS // scale)).any():
         raise InvalidMessageError.at(int(rows[wrong.argmax()]), field, f"it is {OUT_OF_RANGE}")
-    counts = counts.cast(pa.int64())
+    counts = counts if counts.type == pa.int64() else counts.cast(pa.int64())
     return counts if scale == 1 else pc.multiply(counts, scale)
 
 
@@ -192,4 +195,5 @@ def _tags(lists: pa.Array, rows: Ints) -> pa.MapArray:
         if len(twice := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise InvalidMessageError.at(int(twice[0] >> 32), "tags", "a tag is given twice")
     ends = pa.array(np.concatenate([[0], counts.cumsum()]), pa.int32())
-    return pa.MapArray.from_arrays(ends, names, values, _TAGS, mask=pa.array(counts == 0))
+    untagged = None if counts.all() else pa.array(counts == 0)
+    return pa.MapArray.from_arrays(ends, names, values, _TAGS, mask=untagged)
