@@ -1,7 +1,7 @@
 """A benchmark's result: our samples beside a peer's from the same run."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
@@ -16,6 +16,8 @@ class Row:
     theirs: Sequence[float] = field(default_factory=tuple)
     at_least: float | None = None
     at_most: float | None = None
+    others: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """Further peers, which are shown and not compared with."""
 
     @property
     def result(self) -> float:
@@ -30,14 +32,37 @@ class Row:
         return ""
 
     def cells(self) -> list[str]:
-        peer = f"{self.peer} {_spread(self.theirs)}" if self.theirs else ""
+        peers = {self.peer: self.theirs, **self.others}
+        peer = "; ".join(f"{name} {_spread(samples)}" for name, samples in peers.items() if samples)
         ratio = f"{self.result:.2f}x" if self.theirs else ""
         return [f"{self.work} ({self.unit})", _spread(self.ours), peer, ratio, self.verdict]
 
 
+def against(
+    work: str,
+    unit: str,
+    ours: Sequence[float],
+    peers: Mapping[str, Sequence[float]],
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Row:
+    """Compares with the best peer: the lowest if `at_most` is given, and otherwise the highest."""
+    if not peers:
+        return Row(work, unit, ours)
+    best = (min if at_most else max)(peers, key=lambda name: statistics.median(peers[name]))
+    others = {name: samples for name, samples in peers.items() if name != best}
+    return Row(work, unit, ours, best, peers[best], at_least, at_most, others)
+
+
+def check(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise RuntimeError(f"Wrong {what}: {found!r:.200}, where {expected!r:.200} was expected.")
+
+
 def _number(value: float) -> str:
-    if value >= 1000:
-        return f"{value / 1e6:.2f}M" if value >= 1e6 else f"{value / 1000:.3g}k"
+    if value >= 999.5:
+        return f"{value / 1e6:.2f}M" if value >= 999_500 else f"{value / 1000:.3g}k"
     return f"{value:.3g}"
 
 
