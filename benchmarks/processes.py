@@ -31,6 +31,9 @@ class Running:
     def memory(self) -> int:
         return resident(self.process)
 
+    def peak_mebibytes(self) -> float:
+        return max(self.peak_memory, self.memory()) / 2**20
+
     def disk(self) -> int:
         return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 

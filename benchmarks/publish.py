@@ -25,10 +25,10 @@ def _ours(workload: Workload, form: str, seconds: float) -> tuple[list[float], f
     """The rates, and the server's peak memory in MiB."""
     with Bus(workload, form) as bus:
         rates = _rates(bus, seconds)
-        peak = max(bus.server.peak_memory, bus.server.memory())
+        peak = bus.server.peak_mebibytes()
         stored = [message.payload for message in bus.client.read(limit=workload.batch)]
         check("first payloads", stored, list(workload.payloads(workload.batch)))
-    return rates, peak / 2**20
+    return rates, peak
 
 
 def _rows(workload: Workload, scale: float) -> list[Row]:

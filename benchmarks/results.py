@@ -1,7 +1,8 @@
 """A benchmark's result: our samples beside a peer's from the same run."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
@@ -86,3 +87,30 @@ def table(rows: Sequence[Row]) -> str:
 
 def repeated(measure: Callable[[], float], times: int = 3) -> list[float]:
     return [measure() for _ in range(times)]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def rates_by_thirds(counts: Iterable[int], total: int) -> list[float]:
+    """Times one pass over `total` messages. `counts` does the work, and yields each step's."""
+    rates, done, marked, since = list[float](), 0, 0, time.perf_counter()
+    for count in counts:
+        done += count
+        if done * 3 >= total * (len(rates) + 1):
+            now = time.perf_counter()
+            rates.append((done - marked) / (now - since))
+            marked, since = done, now
+        if done >= total:
+            break
+    check("number of messages", done, total)
+    return rates
+
+
+def tenfold(
+    work: str, unit: str, once: Sequence[float], ten_times: Sequence[float], at_most: float = 10
+) -> Row:
+    return Row(work, unit, ten_times, "at a tenth of the data", once, at_most=at_most)

@@ -1,13 +1,14 @@
 """The shapes of traffic that benchmarks run with, and which of them this run has chosen."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
 
 from benchmarks.events import Bytes, Events
+from benchmarks.results import check
 
 Columns = dict[str, Bytes]
 """A field's values, all of one width, one a row. `topic` holds what follows PREFIX."""
@@ -23,11 +24,6 @@ def _numerals(count: int) -> Bytes:
 def listed(column: Bytes) -> list[bytes]:
     rows: list[bytes] = np.ascontiguousarray(column).view(f"V{column.shape[1]}").ravel().tolist()
     return rows
-
-
-def checksum(payloads: Iterable[bytes]) -> int:
-    """The same in any order, since several connections publish at once."""
-    return sum(map(zlib.crc32, payloads))
 
 
 @dataclass(frozen=True)
@@ -100,6 +96,11 @@ class Workload:
     def payloads(self, count: int) -> Iterator[bytes]:
         """The first that `batches` gives."""
         return islice(chain.from_iterable(listed(b["payload"]) for b in self.batches()), count)
+
+    def verify(self, payloads: Sequence[bytes]) -> None:
+        """That these are the first payloads, in any order: several connections publish at once."""
+        found, sent = (sum(map(zlib.crc32, p)) for p in (payloads, self.payloads(len(payloads))))
+        check("checksum of the payloads", found, sent)
 
 
 PLAIN = Workload()

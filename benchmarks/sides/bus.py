@@ -1,7 +1,9 @@
 """bus-core, on default settings."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -40,9 +42,21 @@ class Bus(BatchSide):
         super().__init__(workload)
         self._form = form
 
-    def start(self) -> AbstractContextManager[Running]:
+    @contextmanager
+    def start(self) -> Iterator[Running]:
+        with TemporaryDirectory() as root, ExitStack() as self._process:
+            yield self._serve(Path(root))
+
+    def _serve(self, root: Path) -> Running:
         each = ["--store-pattern", f"{{topic}}:{PREFIX}.*"] if self.workload.store_each else []
-        return bus_server(*each)
+        return self._process.enter_context(bus_server(*each, folder=root))
+
+    def restart(self) -> None:
+        """Afterwards nothing can come from the server's memory."""
+        self.client.close()
+        self._process.close()
+        self.server = self._serve(self.server.folder)
+        self.prepare()
 
     def prepare(self) -> None:
         self.client = self._resources.enter_context(bus_core.connect(self.server.url))

@@ -53,6 +53,13 @@ class Redis(BatchSide):
             pipeline.xlen(name)
         return sum(pipeline.execute())
 
+    def stream_groups(self) -> list[tuple[list[str], int]]:
+        """Streams to read together, and the COUNT, which is per stream, that makes one batch."""
+        names, batch = self.workload.names, self.workload.batch
+        together = min(-(-batch * len(names) // self.count()), len(names))
+        firsts = range(0, len(names), together)
+        return [(names[first : first + together], max(batch // together, 1)) for first in firsts]
+
     def disk(self) -> int:
         """After a rewrite, which compresses the append-only file."""
         self.client.bgrewriteaof()

@@ -76,9 +76,8 @@ class Side(ABC):
         )
         return self._traffic[-1]
 
-    def singles(self, connections: int) -> Traffic:
-        requests = chain.from_iterable(map(listed, stamped(self.single, self.source)))
-        return self.traffic(requests, 1, connections)
+    def encode_singly(self, batches: Iterable[Columns]) -> Iterator[bytes]:
+        return chain.from_iterable(map(listed, stamped(self.single, batches)))
 
 
 class BatchSide(Side):
