@@ -98,6 +98,10 @@ class Client:
 
     def download(self, file_id: int, path: Path) -> None:
         """Saves a sealed file, in bounded memory."""
+        self.save(Call("GET", f"/v1/files/{file_id}", bool, wait=calls.SLOW), path)
+
+    def save(self, call: Call[Any], path: Path) -> None:
+        """Sends a call, and writes its answer to a file."""
 
         def save(response: HTTPResponse) -> None:
             with path.open("wb") as file:
@@ -106,7 +110,7 @@ class Client:
             if response.length:
                 raise ConnectionError("the download was cut short")
 
-        self._exchange(Call("GET", f"/v1/files/{file_id}", bool), save)
+        self._exchange(call, save)
 
     def producer(self) -> Producer:
         """Batches in the background. Leaving its `with` block raises if anything was not stored."""

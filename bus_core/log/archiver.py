@@ -41,7 +41,7 @@ class Archiver:
         self._clock = clock
         self._lock = RLock()
         self._room = Event()
-        self._saved_at = self._deadline = math.inf
+        self._saved_at, self._deadline = -math.inf, math.inf
         self.writer = FileWriter(catalog, journal, max_file_size)
         self.backlog = Backlog(max_file_size)
         self._archived = {store.id: journal.stores.floor(store) - 1 for store in journal.stores.all}
@@ -109,7 +109,7 @@ class Archiver:
                 ):
                     overdue.add(store_id)
             self._flush(overdue, full)
-            if abs(now - self._saved_at) >= _SAVE_INTERVAL:
+            if now - self._saved_at >= _SAVE_INTERVAL:
                 self._save()
 
     def drain(self) -> None:

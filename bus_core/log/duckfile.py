@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import msgspec
@@ -111,6 +112,13 @@ def select(
         for name in tables:
             connection.unregister(name)
     return rows.cast(pa.schema([MESSAGES.field(name) for name in columns]))
+
+
+def run(path: Path, statement: str, *, write: bool = False) -> list[tuple[Any, ...]]:
+    """Runs SQL on a file that exists, attached as `file`."""
+    path.stat()
+    with _attached(path, "attach_to_write" if write else "attach_to_read") as connection:
+        return connection.execute(statement).fetchall()
 
 
 def forget_wal(path: Path) -> None:

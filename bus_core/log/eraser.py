@@ -5,6 +5,7 @@ expired rows too, since their bytes are still on the disk.
 """
 
 import sqlite3
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -61,6 +62,8 @@ class Eraser:
         self._retention = retention
         self._rewriter = rewriter
         self._lock = Semaphore()
+        self.on_scrub: list[Callable[[], None]] = []
+        """They delete other copies of what was erased. They may wait."""
         self.unfinished = bool(state.read(SQL["erasures"]).fetchall())
 
     def erase(self, request: Erase) -> Erased:
@@ -99,6 +102,8 @@ class Eraser:
                     damage += self._sweep(erasure, None) if erasure else []
                     self._state.execute(SQL["blank_erasure"], (erasure_id,))
                     self._state.alone(_scrub)
+                    for listener in self.on_scrub:
+                        listener()
                 self._state.execute(SQL["forget_erasure"], (erasure_id,))
             self.unfinished = False
         if damage:

@@ -31,7 +31,7 @@ SQL = statements("log")
 def _damaged(last_seq: int, cause: object) -> CannotStartError:
     return CannotStartError(
         f"The journal in {STATE_FILE} is damaged at the block that ends at seq {last_seq}: "
-        f"{cause}. Nothing was changed; restore a backup."
+        f"{cause}. Nothing was changed; restore a backup, or run `bus rebuild`."
     )
 
 

@@ -163,6 +163,8 @@ class Retention:
                     break
                 rows = rows[:count]
                 removed = rows.tally()
+            elif file and file.removed:
+                continue
             else:
                 break
             floor = int(removed["last_seq"].max()) + 1

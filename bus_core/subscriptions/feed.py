@@ -92,14 +92,9 @@ class Feed:
                     len(queue.entries) - queue.at(Stage.LEASED).sum() - len(chosen) >= MAX_WAITING
                 )
                 if rows and (nbytes > 0 or not len(chosen)) and not crowded:
-                    before = queue.entries
-                    # Reading may wait, so whatever was chosen is chosen again if anything changed.
-                    if self._catch_up(consumer, owners, now, rows, nbytes):
-                        continue
-                    if (
-                        self._advance(consumer, owners, now, rows, nbytes)
-                        or before is not queue.entries
-                    ):
+                    wanted = (consumer, owners, now, rows, nbytes)
+                    # Reading may wait, so after any of it the choice is made again.
+                    if self._catch_up(*wanted) or self._advance(*wanted):
                         continue
                 return chosen[: max(fitting(sizes, limit, max_bytes), 1)]
 
@@ -114,7 +109,7 @@ class Feed:
         if not len(parked := parked[free & owners.open_to(consumer, queue, parked["key"])]):
             return False
         through = queue.position
-        scan = Scan(self.filter, through, columns=_OUTLINE)
+        scan = Scan(self.filter, through, max(rows, _STEP), _OUTLINE)
         for window in self._log.reader.scan(scan, int(parked["seq"].min()) - 1):
             seqs, keys = numbers(window.batch, "seq"), self._keys(window.batch)
             wanted = queue.untaken(seqs, keys) & locate(parked["key"], keys)[1]
