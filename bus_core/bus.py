@@ -1,6 +1,6 @@
 """A running bus: all that one store root holds. The API, the UI and the tests go through it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Self
@@ -12,14 +12,19 @@ from bus_core.days import zone_name
 from bus_core.errors import DiskFullError
 from bus_core.log.log import Log
 from bus_core.log.state import State
+from bus_core.metrics.metrics import HISTORY_INTERVAL, Metrics
+from bus_core.metrics.seals import Seals
 from bus_core.patterns import USER_TOPICS
+from bus_core.query.queries import Queries
 from bus_core.reports.reports import Reports
 from bus_core.settings import Settings
 from bus_core.subscriptions.subscriptions import Subscriptions
+from bus_core.threads import Chore
 from bus_core.times import SECOND, Time
 from bus_core.units import format_duration
 
 VERSION = version("bus-core")
+_ANNOUNCE_INTERVAL = 5.0
 
 
 class Bus:
@@ -37,7 +42,25 @@ class Bus:
             resources.callback(self.subscriptions.close)
             self.reports = Reports(settings.root, self.state, self.log)
             resources.callback(self.reports.close)
+            self.sql = Queries(settings, self.log, self.reports)
+            resources.callback(self.sql.workers.close)
+            self.metrics = Metrics(self.log, self.subscriptions, self.clock)
+            self._chores = [self.log.archiver.chore, self.log.housekeeper, self.subscriptions.chore]
             self._resources = resources.pop_all()
+
+    def start_system_topics(self) -> None:
+        """From now on the bus samples itself, and publishes to `!system/*`, which takes seqs."""
+        announcer = self._start("announcer", Seals(self.log).announce, _ANNOUNCE_INTERVAL)
+        self.log.archiver.writer.on_seal.append(lambda _: announcer.wake())
+        announcer.wake()
+        self._start("sampler", self.metrics.record, HISTORY_INTERVAL)
+        if interval := self.settings.metrics_interval:
+            self._start("reporter", self.metrics.publish, interval)
+
+    def _start(self, name: str, step: Callable[[], None], interval: float) -> Chore:
+        self._chores.append(chore := Chore(name, step, interval))
+        self._resources.callback(chore.stop)
+        return chore
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +75,7 @@ class Bus:
     def stop(self) -> None:
         """Answers those who wait, and has new requests turned away."""
         self.log.waiters.close()
+        self.sql.workers.stop()
 
     def close(self) -> None:
         self.stop()
@@ -59,7 +83,7 @@ class Bus:
 
     def notices(self) -> Iterator[Notice]:
         log = self.log
-        for chore in (log.archiver.chore, log.housekeeper, self.subscriptions.chore):
+        for chore in self._chores:
             if chore.failure:
                 blocking = chore is log.archiver.chore
                 yield Notice(

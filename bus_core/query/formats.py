@@ -1,0 +1,170 @@
+"""A result as Arrow, JSON or CSV, cut at its limits. DuckDB writes the values, a column at once."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+
+import duckdb
+import msgspec
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+from msgspec import Raw
+
+from bus_core import wire
+from bus_core.query import scans
+from bus_core.query.bodies import CSV
+from bus_core.query.protocol import Job, Outcome
+from bus_core.statements import literal, statements
+
+SQL = statements("query_text")
+_BATCH_ROWS = 512
+_SHARE_OF_MEMORY = 8
+"""A result is held several times over on its way out."""
+_SAFE_INTEGER = 2**53
+_NARROW = {"tinyint", "smallint", "integer", "utinyint", "usmallint", "uinteger", "boolean"}
+_WIDE = {"bigint", "ubigint", "hugeint", "uhugeint", "bignum", "decimal"}
+_FLOATS = {"float", "double"}
+_TEXTS = {
+    "TIMESTAMP WITH TIME ZONE": "instant",
+    "TIMESTAMP": "local_time",
+    "TIMESTAMP_NS": "local_time",
+    "BLOB": "bytes",
+}
+_check_json = msgspec.json.Decoder(Raw).decode
+
+
+def _text(value: str, kind: DuckDBPyType) -> str:
+    name = _TEXTS.get(str(kind))
+    return f"({SQL[name].format(value=value)})" if name else f"{value}::VARCHAR"
+
+
+def _json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
+    """An expression for the JSON text of a value."""
+    item = f"item{depth}"
+    if kind.id in _NARROW:
+        text = f"{value}::VARCHAR"
+    elif kind.id in _WIDE:
+        exact = f"abs({value}::DOUBLE) < {_SAFE_INTEGER} OR {value}::VARCHAR = '{_SAFE_INTEGER}'"
+        text = SQL["json_number"].format(value=value, exact=exact)
+    elif kind.id in _FLOATS:
+        text = SQL["json_number"].format(value=value, exact=f"isfinite({value})")
+    elif kind.id in ("list", "array"):
+        written = _json(item, _children(kind)[0][1], depth + 1)
+        text = SQL["json_list"].format(value=value, item=item, written=written)
+    elif kind.id == "map":
+        written = _json(f"{item}.value", _children(kind)[1][1], depth + 1)
+        text = SQL["json_map"].format(value=value, item=item, written=written)
+    elif kind.id == "struct":
+        members = " || ',' || ".join(
+            f"{literal(msgspec.json.encode(name).decode())} || ':' || "
+            + _json(f"struct_extract_at({value}, {place})", member, depth)
+            for place, (name, member) in enumerate(_children(kind), 1)
+        )
+        text = f"CASE WHEN {value} IS NOT NULL THEN concat('{{', {members or 'NULL'}, '}}') END"
+    else:
+        text = f"to_json({f'to_base64({value})' if kind.id == 'blob' else _text(value, kind)})"
+    return f"coalesce(({text})::VARCHAR, 'null')"
+
+
+def _children(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
+    return [(name, child) for name, child in kind.children if isinstance(child, DuckDBPyType)]
+
+
+def _embedded(text: bytes | None) -> object:
+    """A JSON value keeps every digit. DuckDB also takes what is not quite JSON, such as `nan`."""
+    if text is None:
+        return None
+    try:
+        value = _check_json(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text.decode()
+    digits = text.strip().removeprefix(b"-")
+    too_wide = digits.isdigit() and (len(digits) > 16 or int(digits) > _SAFE_INTEGER)
+    return text.strip().decode() if too_wide else value
+
+
+def _csv(value: str, kind: DuckDBPyType) -> str:
+    text = _text(value, kind)
+    if kind.id not in _NARROW | _WIDE | _FLOATS:
+        text = SQL["csv_quoted"].format(value=SQL["csv_inert"].format(value=text))
+    return f"coalesce({text}, '')"
+
+
+def _collect(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[pa.Table, bool]:
+    batches, room, cut = [], job.memory // _SHARE_OF_MEMORY, False
+    reader = relation.to_arrow_reader(_BATCH_ROWS)
+    for batch in reader:
+        if cut := batch.nbytes > room:
+            fitting = bisect_right(range(1, len(batch)), room, key=lambda n: batch[:n].nbytes)
+            batches.append(batch[:fitting])
+            break
+        batches.append(batch)
+        room -= batch.nbytes
+    table = pa.Table.from_batches(batches, reader.schema)
+    return table[: job.max_rows], cut or len(table) > job.max_rows
+
+
+def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
+    """Arrow does not know DuckDB's names for fixed offsets."""
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return pa.timestamp(kind.unit, "UTC" if zone == "+00:00" else zone)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_zoned(field.type, zone)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_zoned(kind.key_type, zone), _zoned(kind.item_type, zone))
+    if pa.types.is_list(kind):
+        return pa.list_(_zoned(kind.value_type, zone))
+    return kind
+
+
+def _write_arrow(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[pa.Buffer, bool]:
+    table, truncated = _collect(relation, job)
+    table = table.cast(pa.schema([f.with_type(_zoned(f.type, job.zone)) for f in table.schema]))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return sink.getvalue(), truncated
+
+
+def _values(column: pa.ChunkedArray) -> list[bytes]:
+    values: list[bytes] = column.cast(pa.binary()).to_pylist()
+    return values
+
+
+def _write_json(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[bytes, bool]:
+    kinds = relation.types
+    cells = (
+        f"#{place}" if str(kind) == "JSON" else _json(f"#{place}", kind)
+        for place, kind in enumerate(kinds, 1)
+    )
+    table, truncated = _collect(relation.project(_named(cells)), job)
+    columns = (
+        map(_embedded if str(kind) == "JSON" else Raw, _values(column))
+        for kind, column in zip(kinds, table.columns, strict=True)
+    )
+    answer = {
+        "columns": relation.columns,
+        "types": list(map(str, kinds)),
+        "rows": list(zip(*columns, strict=True)),
+        "truncated": truncated,
+    }
+    return msgspec.json.encode(answer), truncated
+
+
+def _write_csv(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[bytes, bool]:
+    cells = (_csv(f"#{place}", kind) for place, kind in enumerate(relation.types, 1))
+    names = (_csv(literal(name), duckdb.sqltypes.VARCHAR) for name in relation.columns)
+    line, heading = (f"concat_ws(',', {', '.join(each)})" for each in (cells, names))
+    table, truncated = _collect(relation.project(line), job)
+    with scans.connect() as connection:
+        [(first,)] = connection.execute(f"SELECT encode({heading})").fetchall()
+    return b"\r\n".join([first, *_values(table.column(0)), b""]), truncated
+
+
+def _named(expressions: Iterable[str]) -> str:
+    return ", ".join(f"{each} AS c{place}" for place, each in enumerate(expressions))
+
+
+def write(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[Outcome, bytes | pa.Buffer]:
+    writer = {wire.ARROW: _write_arrow, wire.JSON: _write_json, CSV: _write_csv}[job.form]
+    body, truncated = writer(relation.limit(job.max_rows + 1), job)
+    return Outcome(list(map(str, relation.types)), truncated), body

@@ -1,0 +1,154 @@
+"""Runs users' SQL."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import gevent
+import pyarrow as pa
+
+from bus_core import wire
+from bus_core.days import zone_name
+from bus_core.errors import FileDamagedError, TooLargeError
+from bus_core.log.log import Log
+from bus_core.patterns import USER_TOPICS, Patterns
+from bus_core.query.bodies import Column, Table
+from bus_core.query.protocol import REPORTS, Channel, Job, Needs, Outcome, Suspects
+from bus_core.query.snapshot import TABLES, Snapshot
+from bus_core.query.workers import Turn, Workers
+from bus_core.reports.reports import Reports
+from bus_core.settings import Settings
+from bus_core.units import format_size
+
+MAX_QUERY_LENGTH = 1 << 20
+
+
+@dataclass
+class Result:
+    body: bytes
+    """In the form that was asked for."""
+    types: list[str]
+    """DuckDB's name for the type of each column."""
+    truncated: bool
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """Of a result in Arrow."""
+        return pa.ipc.open_stream(self.body).read_all()
+
+
+def _ask(query: str, channel: Channel) -> Needs:
+    channel.send(query)
+    needs: Needs = channel.answer(Needs)
+    return needs
+
+
+def _hand_over(job: Job, snapshot: Snapshot, needs: Needs, channel: Channel) -> Result | Suspects:
+    channel.send(job)
+    for rows in snapshot.journals(needs.columns):
+        channel.send_rows(rows)
+    answer: Outcome | Suspects = channel.answer(Outcome | Suspects)
+    if isinstance(answer, Suspects):
+        return answer
+    return Result(channel.receive_bytes(), answer.types, answer.truncated)
+
+
+class Queries:
+    """`visible` limits a caller to some topics, and to the reports made from those alone."""
+
+    def __init__(self, settings: Settings, log: Log, reports: Reports) -> None:
+        self._settings = settings
+        self._log = log
+        self._reports = reports
+        self.workers = Workers(settings)
+        self._described: dict[str, tuple[object, list[Column]]] = {}
+
+    def run(
+        self,
+        query: str,
+        *,
+        visible: Patterns | None = None,
+        max_rows: int | None = None,
+        form: str = wire.ARROW,
+    ) -> Result:
+        """`form` is the media type of Arrow, JSON or CSV."""
+        if len(query) > MAX_QUERY_LENGTH:
+            raise TooLargeError(f"A query is at most {format_size(MAX_QUERY_LENGTH)} long.")
+        most = min(max_rows or self._settings.sql_max_rows, self._settings.sql_max_rows)
+        with self.workers.turn() as turn:
+            while not (result := self._attempt(turn, query, visible, most, form)):
+                if not turn.seconds_left:
+                    raise turn.too_slow()
+        return result
+
+    def _attempt(
+        self, turn: Turn, query: str, visible: Patterns | None, max_rows: int, form: str
+    ) -> Result | None:
+        """None if the log turned out to have changed."""
+        settings, catalog = self._settings, self._log.catalog
+        needs = turn.talk(partial(_ask, query))
+        self._log.retention.apply()
+        with ExitStack() as pins:
+            with gevent.Timeout(turn.seconds_left, turn.too_slow()):
+                snapshot = Snapshot(self._log, sorted(needs.tables & TABLES.keys()), visible, pins)
+            job = Job(
+                snapshot.sources,
+                self._report_paths(visible),
+                form,
+                max_rows,
+                zone_name(settings.zone),
+                int(settings.sql_memory),
+                turn.seconds_left,
+            )
+            turn.given_bytes = snapshot.journal_bytes
+            answer = turn.talk(partial(_hand_over, job, snapshot, needs), last=True)
+            if isinstance(answer, Result):
+                return None if snapshot.erased_since else answer
+            for path, cause in answer.causes.items():
+                error = catalog.diagnose(snapshot.files[path], Exception(cause))
+                if not isinstance(error, FileDamagedError):
+                    raise error
+            return None
+
+    def _report_paths(self, visible: Patterns | None) -> dict[str, dict[str, str]]:
+        reports, topics = self._reports, self._log.journal.topics
+        allowed = None
+        if visible is not None:
+            hidden = topics.matching(USER_TOPICS) & ~topics.matching(visible)
+            if hidden.any():
+                # A report that other code made may have been made from other topics.
+                allowed = {
+                    (name, rollup.code)
+                    for name, rollup in reports.rollups.items()
+                    if not (topics.matching(Patterns.parse(rollup.topics)) & hidden).any()
+                }
+        paths: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for (name, day), made in sorted(reports.made.items()):
+            if allowed is None or (name, made.code) in allowed:
+                paths[name][str(day)] = str(
+                    reports.path(name, day).relative_to(self._settings.root)
+                )
+        return dict(paths)
+
+    def schema(self, visible: Patterns | None = None) -> list[Table]:
+        """The tables, with their columns and types."""
+        versions: dict[str, object] = dict.fromkeys(TABLES)
+        for name, days in self._report_paths(visible).items():
+            made = self._reports.made.items()
+            versions[f'{REPORTS}."{name}"'] = (days, [m for (n, _), m in made if n == name])
+        tables = []
+        for name, version in versions.items():
+            if name not in self._described or self._described[name][0] != version:
+                self._described[name] = (version, self._describe(name, visible))
+            tables.append(Table(name.replace('"', ""), self._described[name][1]))
+        return tables
+
+    def _describe(self, table: str, visible: Patterns | None) -> list[Column]:
+        try:
+            result = self.run(
+                f"FROM {table} LIMIT 0", visible=Patterns() if table in TABLES else visible
+            )
+        except FileDamagedError:
+            return []
+        return list(map(Column, result.table.column_names, result.types))

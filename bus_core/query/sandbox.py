@@ -1,0 +1,159 @@
+"""A DuckDB that lives for one query, and can reach nothing but what that query may read."""
+
+from contextlib import closing
+from operator import attrgetter
+
+import duckdb
+import pyarrow as pa
+
+from bus_core.errors import BusError, FileDamagedError, InvalidSqlError, LimitReachedError
+from bus_core.query import formats, scans
+from bus_core.query.protocol import (
+    REPORTS,
+    SYSTEM_TABLE,
+    USERS_TABLE,
+    Damage,
+    Job,
+    Outcome,
+    Source,
+    Suspects,
+)
+from bus_core.query.scans import Relay, listed
+from bus_core.query.screening import Screened
+from bus_core.schema import COLUMNS
+from bus_core.statements import literal, statements
+from bus_core.units import format_size
+
+SQL = statements("query")
+_TYPES = dict.fromkeys(COLUMNS, "BIGINT") | {
+    **dict.fromkeys(("topic", "key", "id", "content_type", "store"), "VARCHAR"),
+    "tags": "MAP(VARCHAR, VARCHAR)",
+    "size": "INTEGER",
+    "payload": "BLOB",
+}
+_STORAGE_ERRORS = (
+    duckdb.IOException,
+    duckdb.FatalException,
+    duckdb.InternalException,
+    duckdb.SerializationException,
+)
+
+
+def out_of_memory(memory: int) -> LimitReachedError:
+    return LimitReachedError(
+        f"The query needs more than sql_memory ({format_size(memory)}). Select fewer columns or "
+        "rows, or raise the limit."
+    )
+
+
+class Sandbox:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, query: Screened, job: Job) -> None:
+        self._connection = connection
+        self._query = query
+        self._columns = query.needs.columns
+        self._job = job
+        self._paths: list[str] = []
+        self._relays: list[Relay] = []
+
+    def run(self, journals: list[pa.Table]) -> tuple[Outcome | Suspects, bytes | pa.Buffer]:
+        """Every file is closed when it returns. `journals` go with the job's sources."""
+        files = [file for source in self._job.sources for file in source.files]
+        if causes := scans.misshapen(files):
+            return Suspects(causes), b""
+        try:
+            with closing(self):
+                return formats.write(self._relation(journals), self._job)
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            cause = next((relay.failure for relay in self._relays if relay.failure), error)
+            relayed = cause is not error
+            if isinstance(cause, duckdb.OutOfMemoryException | MemoryError):
+                raise out_of_memory(self._job.memory) from None
+            if (relayed or isinstance(cause, _STORAGE_ERRORS)) and (
+                causes := scans.unreadable(files, self._columns)
+            ):
+                return Suspects(causes), b""
+            raise self._explain(str(cause)) from None
+
+    def close(self) -> None:
+        self._connection.close()
+        for relay in self._relays:
+            relay.close()
+
+    def _explain(self, message: str) -> BusError:
+        for source in self._job.sources:
+            for damage in source.damaged:
+                if damage.detail in message:
+                    return FileDamagedError(damage.detail)
+        for path in self._paths:
+            if path.endswith(".parquet") and path in message and path not in self._query.text:
+                return FileDamagedError(
+                    f"The report {path} cannot be read; make it again with `bus rollup --force`."
+                )
+        return InvalidSqlError(message)
+
+    def _relation(self, journals: list[pa.Table]) -> duckdb.DuckDBPyRelation:
+        connection, job = self._connection, self._job
+        if self._query.lists_tables:
+            names = [USERS_TABLE, SYSTEM_TABLE, *(f"{REPORTS}.{name}" for name in job.reports)]
+            return connection.sql(SQL["show_tables"].format(names=listed(names)))
+        connection.execute(f"SET memory_limit = '{job.memory}B'")
+        for source, journal in zip(job.sources, journals, strict=True):
+            self._add_messages(source, journal)
+        connection.execute(f"CREATE SCHEMA {REPORTS}")
+        for table in self._query.needs.tables - {USERS_TABLE, SYSTEM_TABLE}:
+            self._add_report(table.removeprefix(f"{REPORTS}."))
+        zone = f"GMT{job.zone}" if job.zone.startswith(("+", "-")) else job.zone
+        connection.execute(SQL["lock"].format(zone=literal(zone), paths=listed(self._paths)))
+        return connection.sql(self._query.text)
+
+    def _add_messages(self, source: Source, journal: pa.Table) -> None:
+        room = scans.most_open(self._job.memory) // len(self._job.sources)
+        whole = [file for file in source.files if not file.mixed]
+        largest = {file.path for file in sorted(whole, key=attrgetter("count"))[::-1][:room]}
+        direct = [file for file in whole if file.path in largest]
+        self._paths += [file.path + suffix for file in direct for suffix in ("", ".wal")]
+        parts = list(scans.selects(direct))
+        for mixed in (False, True):
+            files = [f for f in source.files if f.mixed == mixed and f.path not in largest]
+            if files:
+                self._relays.append(Relay(files, self._columns, source.topics, self._job.memory))
+                parts.append(self._from_arrow(f"{source.name}_{len(parts)}", self._relays[-1]))
+        if source.damaged:
+            parts.insert(0, self._from_damaged(f"{source.name}_damaged", source.damaged))
+        if len(journal) or not parts:
+            parts.append(self._from_arrow(f"{source.name}_journal", journal))
+        view = SQL["messages"].format(name=source.name, parts="\nUNION ALL\n".join(parts))
+        self._connection.execute(view)
+
+    def _from_arrow(self, name: str, rows: object) -> str:
+        """The rows have only the columns that the query may read."""
+        self._connection.register(name, rows)
+        columns = (
+            f'"{column}"' if column in self._columns else f'NULL::{kind} AS "{column}"'
+            for column, kind in _TYPES.items()
+        )
+        return f"SELECT {', '.join(columns)} FROM {name}"
+
+    def _from_damaged(self, name: str, damaged: list[Damage]) -> str:
+        rows = [
+            {"store": damage.store, "topic": topic, "detail": damage.detail}
+            for damage in damaged
+            for topic in damage.topics
+        ]
+        self._connection.register(name, pa.Table.from_pylist(rows))
+        columns = (
+            "topic" if column == "topic" else f'error(detail)::{_TYPES[column]} AS "{column}"'
+            for column in COLUMNS
+        )
+        return SQL["damaged"].format(columns=", ".join(columns), files=name)
+
+    def _add_report(self, name: str) -> None:
+        if not (days := self._job.reports.get(name)):
+            known = ", ".join(self._job.reports) or "none yet; `bus rollup` makes them"
+            raise InvalidSqlError(f"There is no report {name!r}. There are: {known}.")
+        self._paths += days.values()
+        paths = listed(list(days.values()))
+        own = self._connection.sql(SQL["report"].format(day="", paths=paths)).columns
+        day = "" if "day" in map(str.lower, own) else SQL["report_day"]
+        rows = SQL["report"].format(day=day.format(days=listed(list(days))), paths=paths)
+        self._connection.execute(f'CREATE VIEW {REPORTS}."{name}" AS {rows}')

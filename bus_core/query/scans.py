@@ -1,0 +1,142 @@
+"""Reading the log's files in the child.
+
+DuckDB keeps each file that a query has read open until its end. So a query gets only as many as it
+may have open, and the others are relayed to it as Arrow, a few at a time, by another DuckDB. That
+one also reads the files with topics that the caller may not see: a filter in a view would not do,
+since DuckDB may first run the caller's own conditions, whose errors quote what they were given.
+"""
+
+import resource
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from bus_core.query.protocol import FilePart, schema_of
+from bus_core.schema import COLUMNS
+from bus_core.statements import literal, statements
+
+SQL = statements("query")
+_SPARE_DESCRIPTORS = 32
+_OPEN_FILE_BYTES = 1 << 20
+_RELAY_BYTES = 8 << 20
+_RELAY_ROWS = 65_536
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """It never spills to disk, where an erasure would not reach."""
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "temp_directory": "",
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "allow_persistent_secrets": False,
+        "python_enable_replacements": False,
+    }
+    return duckdb.connect(config=config)
+
+
+def listed(texts: Sequence[object]) -> str:
+    return f"[{', '.join(map(literal, texts))}]"
+
+
+def most_open(memory: int) -> int:
+    """How many files a query reads directly. As many again are left for relaying."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(min((descriptors - _SPARE_DESCRIPTORS) // 2, memory // _OPEN_FILE_BYTES), 1)
+
+
+def selects(files: Sequence[FilePart]) -> Iterator[str]:
+    """Queries that together give these files' rows. Most files need no test of each row."""
+
+    def select(chosen: list[FilePart], condition: str) -> str:
+        return SQL["files"].format(
+            columns=", ".join(f'"{name}"' for name in COLUMNS),
+            stores=listed([file.store for file in chosen]),
+            paths=listed([file.path for file in chosen]),
+            condition=condition,
+        )
+
+    if whole := [file for file in files if not file.bounds]:
+        yield select(whole, "true")
+    if cut := [file for file in files if file.bounds]:
+        firsts, lasts = map(list, zip(*(file.bounds or () for file in cut), strict=True))
+        yield select(cut, SQL["within_bounds"].format(firsts=firsts, lasts=lasts))
+
+
+def _narrowed(files: Sequence[FilePart], columns: list[str], condition: str = "true") -> str:
+    names = ", ".join(f'"{name}"' for name in columns)
+    return f"SELECT {names} FROM ({' UNION ALL '.join(selects(files))}) WHERE {condition}"
+
+
+class Relay:
+    """An Arrow source that reads its files anew for each scan."""
+
+    def __init__(
+        self, files: list[FilePart], columns: list[str], topics: list[str], memory: int
+    ) -> None:
+        self._files = files
+        self._columns = columns
+        self._topics = pa.table({"topic": pa.array(topics, pa.string())})
+        self._memory = memory
+        self._schema = schema_of(columns)
+        self._connections: list[duckdb.DuckDBPyConnection] = []
+        self.failure: duckdb.Error | None = None
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        self._connections.append(connection := connect())
+        step = max(min(most_open(self._memory) // 8, 32), 1)
+        try:
+            connection.execute(f"SET memory_limit = '{self._memory}B'")
+            connection.register("topics", self._topics)
+            for start in range(0, len(self._files), step):
+                yield from self._read(connection, self._files[start : start + step])
+        except duckdb.Error as error:
+            self.failure = error
+            raise
+
+    def _read(
+        self, connection: duckdb.DuckDBPyConnection, files: list[FilePart]
+    ) -> Iterator[pa.RecordBatch]:
+        mixed = any(file.mixed for file in files)
+        query = _narrowed(files, self._columns, "topic IN (FROM topics)" if mixed else "true")
+        widest = max(f.payload_bytes // f.count for f in files) * ("payload" in self._columns)
+        rows = min(_RELAY_BYTES // (widest + 1) + 1, _RELAY_ROWS)
+        for batch in connection.sql(query).to_arrow_reader(rows):
+            yield batch.cast(self._schema)
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.close()
+
+
+def misshapen(files: Sequence[FilePart]) -> dict[str, str]:
+    """The files that are missing or, though sealed, have another size."""
+    causes = {}
+    for file in files:
+        try:
+            if file.size not in (Path(file.path).stat().st_size, None):
+                causes[file.path] = f"{file.path} has changed its size"
+        except OSError as error:
+            causes[file.path] = str(error)
+    return causes
+
+
+def unreadable(files: Sequence[FilePart], columns: list[str]) -> dict[str, str]:
+    """Reads each file alone, since DuckDB's errors seldom say which one they are about."""
+    causes, connection = {}, connect()
+    for file in files:
+        try:
+            connection.execute(SQL["probe"].format(rows=_narrowed([file], columns))).fetchall()
+        except duckdb.Error as error:
+            causes[file.path] = str(error)
+            connection.close()  # After some errors DuckDB refuses all further work.
+            connection = connect()
+    connection.close()
+    return causes
