@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import signal
+import sys
 from typing import Any
 
 import click
@@ -10,6 +11,16 @@ import click
 from bus_core.cli import commands
 from bus_core.cli.output import drop_output, safe
 from bus_core.errors import BusError
+
+_ARROW_ALONE = ("consume", "export", "import", "subscriptions", "tail")
+
+
+class _NoPandas:
+    """PyArrow loads pandas wherever it is installed, which takes longer than most commands do."""
+
+    def find_spec(self, fullname: str, *_: object, **__: object) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError(fullname)
 
 
 class _Commands(click.Group):
@@ -46,7 +57,8 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="bus-core")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """An event log for one machine: publish and long-poll over HTTP, query with SQL.
 
     \b
@@ -54,3 +66,6 @@ def main() -> None:
     bus publish orders.created '{"id": 7}'
     bus tail 'orders.*'
     """
+    if ctx.invoked_subcommand in _ARROW_ALONE:
+        sys.meta_path.insert(0, finder := _NoPandas())
+        ctx.call_on_close(lambda: sys.meta_path.remove(finder))

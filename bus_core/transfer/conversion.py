@@ -2,12 +2,14 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from bus_core import wire
@@ -20,11 +22,11 @@ from bus_core.transfer.event_times import read_time
 from bus_core.transfer.fields import field_reader
 from bus_core.transfer.lines import check_json
 from bus_core.transfer.options import Mapping, TimeStyle
-from bus_core.transfer.records import MAX_RECORD, NOT_UTF_8, Records
+from bus_core.transfer.records import MAX_RECORD, NOT_UTF_8, Records, not_json
 from bus_core.wire import rules
-from bus_core.wire.columns import drafts_to_arrow
+from bus_core.wire.columns import binary, drafts_to_arrow
 
-_MALFORMED = re.compile(r"^JSON is malformed: ")
+_MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 
 
 class Batch(NamedTuple):
@@ -34,20 +36,22 @@ class Batch(NamedTuple):
     """By place, the records that are not among the drafts."""
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, record: bytes) -> str:
     if isinstance(error, UnicodeError):
         return NOT_UTF_8
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     if isinstance(error, msgspec.DecodeError):
-        return f"it is not JSON: {_MALFORMED.sub('', str(error))}"
+        if found := _MALFORMED.fullmatch(str(error)):
+            return not_json(found[1], record[int(found[2]) :][:80].decode(errors="replace"))
+        return "it is not JSON: it is cut short"
     return str(error)
 
 
 class Conversion:
     def __init__(self, mapping: Mapping, style: TimeStyle, sample: Records, *, plain: bool) -> None:
         """With `plain`, records are lines of text and not JSON."""
-        self._mapping, self._style = mapping, style
+        self._mapping, self._style, self._plain = mapping, style, plain
         self._draft: Callable[[bytes], Draft]
         if plain and (mapping.envelopes or mapping.fields):
             raise InvalidRequestError("Plain lines have no fields. Give another --format.")
@@ -57,15 +61,15 @@ class Conversion:
             self._fields = field_reader(mapping.fields, sample.values)
             self._draft = self._mapped
         else:
-            content_type = TEXT if plain else wire.JSON
-            topic, tags = mapping.topic or "", mapping.tags or None
+            self._draft = self._whole
 
-            def whole(record: bytes) -> Draft:
-                if not plain:
-                    check_json(record)
-                return Draft(topic, None, None, tags, None, None, content_type, record)
-
-            self._draft = whole
+    def _whole(self, record: bytes) -> Draft:
+        if not self._plain:
+            check_json(record)
+        mapping, content_type = self._mapping, TEXT if self._plain else wire.JSON
+        return Draft(
+            mapping.topic or "", tags=mapping.tags, content_type=content_type, payload=record
+        )
 
     def _mapped(self, record: bytes) -> Draft:
         mapping, fields = self._mapping, self._fields(record)
@@ -94,15 +98,26 @@ class Conversion:
             raise ValueError(f"field `{fault[0]}`: {fault[1]}")
         return draft
 
+    def _all(self, records: list[bytes]) -> pa.RecordBatch:
+        if not all(map(bytes.isascii, records)):
+            b"\n".join(records).decode()
+        if self._draft != self._whole:
+            batch = self._arrow(list(map(self._draft, records)))
+            rules.check_batch(batch, MAX_RECORD * 2)
+            return batch
+        # Only the payloads differ, so no record needs a draft of its own.
+        if not self._plain:
+            deque(map(check_json, records), maxlen=0)
+        first = self._arrow([self._checked(records[0])]).drop_columns("payload")
+        return first.take(np.zeros(len(records), np.int32)).append_column(
+            "payload", binary(records)
+        )
+
     def batch(self, records: Records) -> Batch:
         """All records are tried at once, and one by one only if that fails."""
-        if not records.faults:
+        if records and not records.faults:
             with suppress(ValueError, RecursionError):
-                if not all(map(bytes.isascii, records.values)):
-                    b"\n".join(records.values).decode()
-                batch = self._arrow(list(map(self._draft, records.values)))
-                rules.check_batch(batch, MAX_RECORD * 2)
-                return Batch(batch, records.places, {})
+                return Batch(self._all(records.values), records.places, {})
         drafts, places, faults = [], [], {}
         for place, record in zip(records.places, records.values, strict=True):
             try:
@@ -111,5 +126,5 @@ class Conversion:
                 drafts.append(self._checked(record))
                 places.append(place)
             except (ValueError, RecursionError) as error:
-                faults[place] = _cause(error)
+                faults[place] = _cause(error, record)
         return Batch(self._arrow(drafts), places, faults)

@@ -95,6 +95,8 @@ def _read(text: str, style: TimeStyle) -> int:
             raise ValueError("has no year")
         return _instant(moment, style.timezone)
     if _NUMBER.fullmatch(text):
+        if "E+" in text:
+            raise ValueError("was rounded by a spreadsheet; save the column as whole numbers")
         return _counted(Decimal(text), style)
     try:
         return parse_time(text)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from bus_core.errors import BusError
 from bus_core.transfer.lines import TOO_LONG, is_json
-from bus_core.transfer.records import MAX_RECORD, Records, bad_line, gather
+from bus_core.transfer.records import MAX_RECORD, Records, bad_line, gather, not_json
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 # Only the end of each value is wanted, so numbers are not converted.
@@ -34,6 +35,9 @@ class _Text:
         self.line += self._text.count("\n", self._at, to)
         self._at = to
 
+    def fault(self, cause: str) -> BusError:
+        return bad_line(self.line, not_json(cause, self._text[self._at : self._at + 80]))
+
     def peek(self) -> str:
         """The next character that is not white space; none at the end."""
         while True:
@@ -56,8 +60,8 @@ class _Text:
                 cut = error.pos + _NEAR_END > len(self._text) or "Unterminated" in error.msg
                 if not (cut and self._more()):
                     self._move(error.pos)
-                    cause = error.msg.removesuffix(" at").removesuffix(" starting")
-                    raise bad_line(self.line, f"it is not JSON: {cause}") from None
+                    cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+                    raise self.fault(cause) from None
             except RecursionError:
                 raise bad_line(self.line, "it is nested too deeply") from None
             else:
@@ -84,7 +88,7 @@ def _values(text: _Text) -> Iterator[tuple[int, bytes, None]]:
                 raise bad_line(text.line, "the file ends before the array's closing `]`")
             yield text.value()
             if not text.take(",") and text.peek() not in ("]", ""):
-                raise bad_line(text.line, "it is not JSON: expected `,` or `]` after a record")
+                raise text.fault("expecting `,` or `]`")
 
 
 def json_records(blocks: Iterable[bytes]) -> Iterator[Records]:

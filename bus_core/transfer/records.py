@@ -38,6 +38,12 @@ def bad_line(line: int, cause: str) -> InvalidRequestError:
     return InvalidRequestError(f"Line {line}: {cause.rstrip('.')}.")
 
 
+def not_json(cause: str, rest: str) -> str:
+    """`rest` is the text from the fault on."""
+    near = rest.partition("\n")[0].rstrip()[:20]
+    return f"it is not JSON: {cause} at {repr(near) if near else 'the end'}"
+
+
 def cause_of(error: BusError) -> str:
     """Without the message's position in its batch, which means nothing in a file."""
     return _POSITION.sub("", error.detail)

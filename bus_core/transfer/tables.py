@@ -22,6 +22,8 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?\d[-+\d.,/: TZ]*")
 _NAME = re.compile(r"[^\W\d][\w .-]{0,40}")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _SETTLE = "give the header's line with --header-line, or names with --columns if there is none"
+_DROP_OR_KEEP = "--skip-bad drops it, and --header-line keeps every row"
+_UNIT = re.compile(r"[(\[].*[)\]]|\D{1,8}")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -63,12 +65,13 @@ def _usual(widths: Iterable[int]) -> int:
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The one that cuts the most rows into the same number of cells, and the first among them."""
+    """The one that cuts rows most evenly. Text holds tabs least often, so they win a tie."""
 
-    def fit(delimiter: str) -> tuple[int, bool, int]:
-        rows = [row for row in _sample(lines, delimiter) if len(row.cells) > 1]
-        width = _usual(len(row.cells) for row in rows)
-        return sum(len(row.cells) == width for row in rows), delimiter == "\t" and width > 1, width
+    def fit(delimiter: str) -> tuple[bool, int, bool, int]:
+        widths = [len(row.cells) for row in _sample(lines, delimiter)]
+        if not (usual := _usual(width for width in widths if width > 1)):
+            return False, 0, False, 0
+        return True, 2 * widths.count(usual) - len(widths), delimiter == "\t", usual
 
     return max(_DELIMITERS, key=fit)
 
@@ -94,7 +97,10 @@ def _header_line(rows: list[_Row]) -> int:
     index = next(index for index, row in enumerate(rows) if width(row) >= usual)
     header, above = rows[index], rows[:index]
     spaced_off = above and above[-1].line < header.line - 1
-    if not spaced_off and any(len(row.filled) > 1 for row in above):
+    # A lone cell could also be the header of one column whose text holds the separator.
+    numbers_below = any(_NUMBER_OR_DATE.fullmatch(c) for row in rows[index:] for c in row.filled)
+    titles = all(len(row.filled) == 1 and (numbers_below or len(row.cells) > 1) for row in above)
+    if not (spaced_off or titles):
         raise bad_line(above[-1].line, f"it does not name every column below it; {_SETTLE}")
     if value := next(filter(_NUMBER_OR_DATE.fullmatch, header.filled), None):
         raise bad_line(header.line, f"{value!r} looks like data, not a column's name; {_SETTLE}")
@@ -118,19 +124,29 @@ def _names(header: _Row) -> list[str]:
     return names
 
 
+def _gives_units(row: _Row, following: _Row) -> bool:
+    """Whether it has gaps where the next row has none, and short words over numbers alone."""
+    pairs = [(a.strip(), b.strip()) for a, b in zip(row.cells, following.cells, strict=False)]
+    return any(below and not cell for cell, below in pairs) and all(
+        _UNIT.fullmatch(cell) and _NUMBER_OR_DATE.fullmatch(below) for cell, below in pairs if cell
+    )
+
+
 def _objects(
     rows: Iterable[_Row], names: list[str], *, guessing: bool
 ) -> Iterator[tuple[int, bytes, str | None]]:
     width = len(names)
     filled = (row for row in rows if "".join(row.cells).strip())
-    for row, following in pairwise(chain(filled, [None])):
+    for index, (row, following) in enumerate(pairwise(chain(filled, [None]))):
         assert row
         line, cells = row
         fault = None
         if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
-            fault = f"it has {len(cells)} cells, and the header has {width}"
+            fault = f"the header has {width} cells, and it has {len(cells)}"
+        elif not index and guessing and following and _gives_units(row, following):
+            fault = f"it looks like a row of units; {_DROP_OR_KEEP}"
         elif not following and guessing and "" in cells and _TOTAL.fullmatch(row.filled[0]):
-            fault = "it looks like a row of totals; --skip-bad drops it, and --header-line keeps it"
+            fault = f"it looks like a row of totals; {_DROP_OR_KEEP}"
         try:
             yield line, _encode(dict(zip(names, cells, strict=False))), fault
         except UnicodeEncodeError:

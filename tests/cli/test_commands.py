@@ -1,0 +1,133 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bus_core.cli.main import main
+from bus_core.cli.output import print_table, safe, safe_json
+from tests.harness import free_port
+
+pytestmark = pytest.mark.xdist_group("cli-commands")
+CLIENT_COMMANDS = [
+    *("publish", "tail", "consume", "subscriptions", "import", "export", "completion"),
+    *("status", "topics", "files", "rotate", "erase", "prune"),
+]
+
+
+def test_publish_sets_every_field_and_a_repeated_id_stores_nothing(shell):
+    command = ["publish", shell.topic, '{"n": 1}', "--key", "k", "--id", "i", "--tag", "a:b:c"]
+    assert not shell.json(*command, "--event-time", "2027-01-01T00:00:00.000000001Z")["duplicate"]
+    assert "Nothing was stored" in shell.call(*command).stderr
+    [got] = shell.messages()
+    assert (got.payload, got.key, got.id, got.tags) == (b'{"n": 1}', "k", "i", {"a": "b:c"})
+    assert (got.event_ns, got.content_type) == (1798761600 * 10**9 + 1, "application/json")
+
+
+def test_publish_takes_an_empty_text_and_a_whole_file(shell):
+    shell.call("publish", shell.topic, "")
+    shell.call("publish", shell.topic, "--file", shell.file("a.bin", b"\xff\n\x00\n"))
+    assert shell.payloads() == [b"", b"\xff\n\x00\n"]
+
+
+def test_tail_filters_and_prints_ndjson_with_every_digit(shell):
+    for n in range(4):
+        shell.client.publish(shell.topic, {"id": 2**64 + n}, tags={"odd": str(n % 2)})
+    out, _ = shell.run("tail", shell.topic, "--tag", "odd:1", "--limit", 1)
+    assert [json.loads(line)["data"] for line in out.splitlines()] == [{"id": 2**64 + 1}]
+
+
+def test_status_topics_rotate_and_files_agree(shell):
+    shell.client.publish(shell.topic, "abc")
+    assert shell.json("status")["messages"] >= 1
+    assert shell.server.url in shell.call("status").stdout
+    assert shell.call("topics", shell.topic).stdout.split()[6:11] == [
+        shell.topic,
+        "t",
+        "1",
+        "3",
+        "B",
+    ]
+    [sealed] = shell.json("rotate")["files"]
+    assert sealed in shell.json("files", shell.topic, "--state", "sealed")["files"]
+    assert sealed["path"] in shell.call("files", "--from", sealed["day"]).stdout
+    assert shell.call("rotate").stdout == "There was nothing to seal.\n"
+    assert "not over" in shell.call("rotate", "--day", "2200-01-01", status=1).stderr
+
+
+@pytest.mark.parametrize("command", ["erase", "prune"])
+def test_messages_are_removed_only_after_a_yes(shell, command):
+    topic = f"{command}.a"
+    shell.client.publish(topic, "secret")
+    what = [topic] if command == "erase" else ["--store", "prune", "--before", "0s"]
+    assert "1 message (6 B)" in shell.call(command, *what, answer="n\n", status=1).stderr
+    assert "--yes" in shell.call(command, *what, answer="", status=1).stderr
+    assert shell.json(command, *what, "--dry-run")["count"] == 1
+    assert shell.payloads(topic) == [b"secret"]
+    shell.call(command, *what, answer="y\n")
+    assert shell.payloads(topic) == []
+
+
+def test_erase_needs_to_be_told_what(shell):
+    shell.client.publish(shell.topic, "kept")
+    shell.call("erase", "--yes", status=2)
+    assert shell.payloads() == [b"kept"]
+
+
+def test_a_missing_server_is_one_line_with_no_retry(shell, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waited"))
+    url = f"http://127.0.0.1:{free_port()}"
+    [line] = shell.call("tail", "--url", url, status=1).stderr.splitlines()
+    assert f"Cannot reach a bus at {url}" in line
+
+
+def _with_subcommands(command, path):
+    yield path, command
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from _with_subcommands(subcommand, [*path, name])
+
+
+@pytest.mark.parametrize("name", CLIENT_COMMANDS)
+def test_each_command_has_an_example_and_the_docs_name_its_options(name):
+    docs = "".join(
+        (Path(__file__).parents[2] / "docs" / page).read_text()
+        for page in ("command.md", "import.md")
+    )
+    for path, command in _with_subcommands(main.get_command(click.Context(main), name), [name]):
+        assert shlex.join(["bus", *path]) in command.help.partition("\b")[2]
+        flags = [param.opts[0] for param in command.params if isinstance(param, click.Option)]
+        assert [flag for flag in flags if flag not in docs] == []
+
+
+def test_the_shell_completes_topics(shell):
+    shell.client.publish(shell.topic)
+    assert "complete " in shell.run("completion", "bash")[0].decode()
+    words = {"COMP_WORDS": f"bus tail {shell.topic[:12]}", "COMP_CWORD": "2"}
+    shell.env |= words | {"_BUS_COMPLETE": "bash_complete"}
+    assert shell.run()[0].decode() == f"plain,{shell.topic}\n"
+
+
+def test_listing_the_commands_loads_no_heavy_library():
+    script = (
+        "import sys; from bus_core.cli.main import main; main(['-h'], standalone_mode=False); "
+        "print({'pyarrow', 'duckdb', 'numpy', 'rich', 'flask'} & set(sys.modules), file=sys.stderr)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b"set()\n"
+
+
+@given(st.text(st.characters(max_codepoint=0x2100)))
+def test_safe_text_has_no_controls_and_safe_json_keeps_its_value(text):
+    body = safe_json(json.dumps(text, ensure_ascii=False).encode())
+    assert json.loads(body) == text
+    for shown in (safe(text), body.decode()):
+        assert not any(c < " " or "\x7f" <= c <= "\x9f" or c == "\u202e" for c in shown)
+
+
+def test_a_table_aligns_wide_letters_and_numbers(capsys):
+    print_table(("NAME", "N"), [("日本語", 5), ("a\nb", 1000)])
+    assert capsys.readouterr().out.splitlines() == ["NAME       N", "日本語     5", "a\\nb    1000"]
