@@ -1,7 +1,10 @@
 """Reverse proxies, other origins and a real browser."""
 
 import json
+import re
 import time
+from html import unescape
+from urllib.parse import urljoin
 
 import pytest
 import requests
@@ -49,13 +52,15 @@ def test_each_event_passes_a_default_nginx_within_a_second(shared_server, nginx)
 
 
 @pytest.mark.xdist_group("http")
-def test_the_api_and_the_client_work_under_a_prefix(shared_server, nginx):
+def test_the_api_the_client_and_the_ui_work_under_a_prefix(shared_server, nginx):
     url = nginx(recipe("nginx", shared_server.url)) + "/bus"
     requests.post(f"{url}/v1/topics/proxied//a", "by hand").raise_for_status()
     with bus_core.connect(url) as client:
         client.publish("proxied//a", bytes(2 << 20))
         assert [message.size for message in client.read("proxied//a", follow=False)] == [7, 2 << 20]
     assert requests.get(f"{url}/openapi.json").json()["servers"] == [{"url": "/bus"}]
+    links = set(re.findall(r'(?:href|src)="(/[^"]*)"', requests.get(f"{url}/ui/api").text))
+    assert {requests.get(urljoin(url, unescape(link))).status_code for link in links} == {200}
 
 
 @pytest.mark.parametrize(
