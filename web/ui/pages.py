@@ -1,0 +1,93 @@
+"""What every page has: a declared action, a checked query, strict headers and an error page."""
+
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from flask import Response, render_template, request, url_for
+
+from bus_core.bus import Bus
+from bus_core.errors import BusError, InvalidRequestError
+from bus_core.patterns import Patterns
+
+from ..incoming import parse_query, path_value
+from ..outgoing import compressed, reply
+from ..routes import Action, View
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+@dataclass(frozen=True)
+class Page:
+    """A view takes `bus`, then any of `query` and the path's parameters. It changes nothing."""
+
+    path: str
+    view: Callable[..., Response]
+    action: Action
+    """What a token must allow."""
+
+    def bind(self, bus: Bus) -> Callable[..., Response]:
+        hints = typing.get_type_hints(self.view, include_extras=True)
+
+        def dispatch(**in_path: str) -> Response:
+            environ = request.environ
+            given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
+            try:
+                if "query" in hints:
+                    given["query"] = parse_query(environ, hints["query"])
+            except msgspec.ValidationError as error:
+                raise InvalidRequestError(f"{error}.".replace("`$.", "`")) from None
+            return compressed(environ, self.view(bus, **given))
+
+        return dispatch
+
+
+PAGES: list[Page] = []
+
+
+def page(path: str, action: Action) -> Callable[[View], View]:
+    def declare(view: View) -> View:
+        PAGES.append(Page(path, view, action))
+        return view
+
+    return declare
+
+
+def visible() -> Patterns | None:
+    """The topics that the caller may see, if not all."""
+    return None
+
+
+def render(template: str, code: int = 200, /, **context: Any) -> Response:
+    html = render_template(template, **context).encode()
+    return reply(html, "text/html; charset=utf-8", status=code)
+
+
+def here(endpoint: str | None = None, **changes: object) -> str:
+    """This request's address with some parameters changed. None takes one away."""
+    given: dict[str, Any] = request.args.to_dict(flat=False) | (request.view_args or {}) | changes
+    given.pop("token", None)
+    # Werkzeug would take a parameter that starts with `_` for one of its own options.
+    kept = {name: value for name, value in given.items() if not name.startswith("_")}
+    return url_for(endpoint or str(request.endpoint), **kept)
+
+
+def show_problem(error: BusError) -> Response:
+    template = "parts/problem.html" if "HX-Request" in request.headers else "problem.html"
+    return render(template, error.status, problem=error.problem())
+
+
+def protect(response: Response) -> Response:
+    for name, value in (
+        ("Content-Security-Policy", POLICY),
+        ("X-Content-Type-Options", "nosniff"),
+        ("Referrer-Policy", "same-origin"),
+        ("Cache-Control", "no-store"),
+    ):
+        response.headers.setdefault(name, value)
+    return response

@@ -1,0 +1,1 @@
+"""The UI's pages. A view parses, makes one call and formats."""

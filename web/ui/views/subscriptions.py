@@ -1,0 +1,58 @@
+"""Subscriptions: their lag, consumers, next messages and dead letters."""
+
+from flask import Response
+from msgspec import Struct
+
+from bus_core.bus import Bus
+from bus_core.log.filter import Filter
+from bus_core.log.recent import Span, as_messages, newest
+from bus_core.patterns import Patterns
+from bus_core.subscriptions.bodies import SubscriptionSettings
+from bus_core.subscriptions.letters import dead_topic
+
+from ..history import lag_trends
+from ..pages import page, render, visible
+from .messages import PAGE_ROWS, PATIENCE, Seq
+from .topics import Offset
+
+PEEKED = 5
+
+
+class ListQuery(Struct):
+    offset: Offset = 0
+
+
+class LettersQuery(Struct):
+    through: Seq | None = None
+
+
+@page("/ui/subscriptions", "consume")
+def subscriptions(bus: Bus, query: ListQuery) -> Response:
+    names, rows = sorted(bus.subscriptions.named), slice(query.offset, query.offset + PAGE_ROWS)
+    infos = [bus.subscriptions.info(name) for name in names[rows]]
+    return render(
+        "subscriptions.html",
+        subscriptions=infos,
+        trends=lag_trends(bus, names[rows]),
+        rows=rows,
+        total=len(names),
+        defaults=SubscriptionSettings(),
+    )
+
+
+@page("/ui/subscriptions/<name>", "consume")
+def subscription(bus: Bus, query: LettersQuery, name: str) -> Response:
+    info = bus.subscriptions.info(name)
+    letters = Filter(Patterns.parse([dead_topic(name)]), visible=visible())
+    within = Span(0, query.through or bus.log.journal.tail.head)
+    return render(
+        "subscription.html",
+        info=info,
+        upcoming=as_messages(bus.subscriptions[name].peek("", PEEKED, 1 << 20)),
+        letters=newest(bus.log, letters, within, PAGE_ROWS, PATIENCE),
+    )
+
+
+@page("/ui/subscriptions/<name>/progress", "consume")
+def subscription_progress(bus: Bus, name: str) -> Response:
+    return render("parts/progress.html", info=bus.subscriptions.info(name))
