@@ -8,6 +8,7 @@ import pyarrow as pa
 from bus_core import wire
 from bus_core.message import Draft
 from bus_core.times import Time
+from bus_core.transfer.lines import is_json
 from bus_core.wire.columns import values
 from bus_core.wire.decode import JsonDraft
 from bus_core.wire.encode import json_messages
@@ -25,18 +26,26 @@ class _Exported(JsonDraft, gc=False):
     attempt: int | None = None
 
 
+_SPARE_DEPTH = 200
 _decode = msgspec.json.Decoder(_Exported).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def _survives(data: msgspec.Raw, payload: bytes, escaped: re.Pattern[str]) -> bool:
+    if bytes(data) != payload:
+        return False
+    if (not payload.isascii() or b"\x7f" in payload) and escaped.search(payload.decode()):
+        return False
+    # The import parses it inside an envelope, and with less of the stack left.
+    shallow = len(payload) < 2 * _SPARE_DEPTH
+    return shallow or is_json(b"[" * _SPARE_DEPTH + payload + b"]" * _SPARE_DEPTH)
 
 
 def export_lines(batch: pa.RecordBatch, escaped: re.Pattern[str]) -> bytes:
     """JSON goes as `text` where `data` would change a byte, or holds what is to be `escaped`."""
     messages = json_messages(batch)
     for message, payload in zip(messages, values(batch["payload"]), strict=True):
-        if message.data is None:
-            continue
-        plain = payload.isascii() and b"\x7f" not in payload
-        if bytes(message.data) != payload or (not plain and escaped.search(payload.decode())):
+        if message.data is not None and not _survives(message.data, payload, escaped):
             message.data, message.text = None, payload.decode()
     return _encode_lines(messages)
 

@@ -58,6 +58,15 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     return head, chain([head], blocks)
 
 
+def _ended(blocks: Iterator[bytes], end: bytes) -> Iterator[bytes]:
+    """Keeps an unended last line in the last batch, so that a small file is all or nothing."""
+    block = next(blocks)
+    for following in blocks:
+        yield block
+        block = following
+    yield block + end
+
+
 def _has_json_lines(head: bytes) -> bool:
     """Whether values keep to a line each, even if the first of them is broken."""
     first, second, *_ = [*filter(bytes.strip, head.splitlines()), b"", b""]
@@ -140,4 +149,6 @@ class Source:
         if self.format == "csv":
             return csv_records(whole_lines(blocks, end), layout, note)
         by_line = self.format == "lines" or layout.format == "ndjson" or _has_json_lines(head)
-        return line_records(blocks, end) if by_line else json_records(blocks)
+        if not by_line:
+            return json_records(blocks)
+        return line_records(_ended(blocks, end) if self.path else blocks, end)

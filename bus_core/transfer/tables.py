@@ -91,7 +91,8 @@ def _header_line(rows: list[_Row]) -> int:
 
     def width(row: _Row) -> int:
         # A table's corner is often left empty.
-        return len(row.filled) + (not row.cells[0].strip() and len(row.filled) > 1)
+        corner = not row.cells[0].strip() and len(row.filled) >= min(len(row.cells) - 1, 2)
+        return len(row.filled) + corner
 
     usual = _usual(map(width, rows))
     index = next(index for index, row in enumerate(rows) if width(row) >= usual)

@@ -64,7 +64,9 @@ def test_status_topics_rotate_and_files_agree(shell):
 def test_messages_are_removed_only_after_a_yes(shell, command):
     topic = f"{command}.a"
     shell.client.publish(topic, "secret")
-    what = [topic] if command == "erase" else ["--store", "prune", "--before", "0s"]
+    what = (
+        [topic] if command == "erase" else ["--store", "prune", "--before", "2200-01-01T00:00:00Z"]
+    )
     assert "1 message (6 B)" in shell.call(command, *what, answer="n\n", status=1).stderr
     assert "--yes" in shell.call(command, *what, answer="", status=1).stderr
     assert shell.json(command, *what, "--dry-run")["count"] == 1
