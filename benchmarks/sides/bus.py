@@ -1,6 +1,6 @@
 """bus-core, on default settings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,7 @@ import pyarrow as pa
 import bus_core
 from benchmarks.events import TAG, Bytes
 from benchmarks.processes import Running, bus_server
-from benchmarks.results import check
+from benchmarks.results import check, repeated, seconds
 from benchmarks.sides.side import BatchSide
 from benchmarks.traffic import Layout, http_answered, http_head, stamped
 from benchmarks.workloads import PLAIN, PREFIX, Columns, Workload
@@ -57,6 +57,15 @@ class Bus(BatchSide):
         self._process.close()
         self.server = self._serve(self.server.folder)
         self.prepare()
+
+    def cold_milliseconds(self, work: Callable[[], object]) -> list[float]:
+        """Each time on a server that has just started, since a repeat would come from a cache."""
+
+        def once() -> float:
+            self.restart()
+            return 1000 * seconds(work)
+
+        return repeated(once)
 
     def prepare(self) -> None:
         self.client = self._resources.enter_context(bus_core.connect(self.server.url))

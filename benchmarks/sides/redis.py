@@ -49,7 +49,7 @@ class Redis(BatchSide):
 
     def count(self) -> int:
         pipeline = self.client.pipeline(transaction=False)
-        for name in self.workload.names:
+        for name in self.client.keys():  # noqa: SIM118
             pipeline.xlen(name)
         return sum(pipeline.execute())
 
