@@ -35,6 +35,8 @@ _DECLARATION = re.compile(
 )
 _STAGES = re.compile(r"^-- *combine: *$(.*)^-- *report: *$(.*)", re.M | re.S | re.I)
 _NOT_COLUMNS = re.compile(r"^[ \t]*--.*$|count\s*\(\s*\*\s*\)", re.MULTILINE)
+# A star that is not plainly a product, or a pipe.
+_ALL_COLUMNS = re.compile(r"\*(?!\s*[\w(`])|\*\s*(from|except)\b|\|>")
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def _columns_named_in(sql: str) -> list[str]:
     """Spark does not tell a Python data source which columns a query needs."""
     code = _NOT_COLUMNS.sub("", sql.lower())
     words = set(re.findall(r"\w+", code))
-    takes_all = re.search(r"\*\s*(,|\)|from\b|except\b|$)|\|>", code) or "select" not in words
+    takes_all = _ALL_COLUMNS.search(code) or "select" not in words
     return [name for name in AVAILABLE if takes_all or name in words]
 
 

@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from bus_core.errors import FileDamagedError, InvalidRequestError
+from bus_core.errors import BusError, FileDamagedError, InvalidRequestError
 from bus_core.log import duckfile
 from bus_core.schema import MESSAGES
 from bus_core.statements import literal
@@ -18,8 +18,6 @@ from .selection import SQL, Selection
 
 _BATCH_ROWS = 32_768
 _WINDOW_BYTES = 64 << 20
-# Arrow turns an error in the middle of a stream into OSError.
-_DAMAGE = (duckdb.IOException, duckdb.SerializationException, duckdb.FatalException, OSError)
 
 
 class Scanner:
@@ -42,8 +40,10 @@ class Scanner:
             self._duck.execute(duckfile.SQL["attach_to_read"].format(path=literal(path)))
             yield
             self._duck.execute("DETACH file")
-        except _DAMAGE as error:
-            raise FileDamagedError(f"Cannot read {name}: {error}") from None
+        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
+            damaged = isinstance(error, duckdb.IOException) or "Corrupt" in str(error)
+            kind = FileDamagedError if damaged else BusError
+            raise kind(f"DuckDB failed on {name}: {error}") from None
 
     def extent(self) -> tuple[int, int, int]:
         """The attached file's count of rows, and its first and last seq."""

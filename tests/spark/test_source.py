@@ -40,7 +40,7 @@ def seqs_here(**options):
 
 def fill(server, count=100):
     with server.client() as bus:
-        bus.publish_batch([Draft("a", b"%d" % n, key=f"k{n % 2}") for n in range(count)])
+        bus.publish_batch([Draft("a", payload=b"%d" % n, key=f"k{n % 2}") for n in range(count)])
         return bus.rotate()[0]
 
 

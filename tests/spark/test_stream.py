@@ -11,7 +11,7 @@ pytestmark = pytest.mark.xdist_group("spark")
 
 def publish(server, numbers, topic="a"):
     with server.client() as bus:
-        bus.publish_batch([Draft(topic, b'{"n": %d}' % n, key=str(n)) for n in numbers])
+        bus.publish_batch([Draft(topic, payload=b'{"n": %d}' % n, key=str(n)) for n in numbers])
 
 
 def test_a_stream_resumes_from_its_checkpoint_with_nothing_lost_or_repeated(
