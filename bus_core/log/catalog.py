@@ -17,8 +17,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
-import duckdb
-import msgspec
 import numpy as np
 from cachetools import LRUCache
 
@@ -26,6 +24,9 @@ from bus_core import disk
 from bus_core.bodies import FileInfo, FileState
 from bus_core.errors import BusError, FileDamagedError
 from bus_core.log import duckfile
+from bus_core.log.inspection import FILE_ERRORS as FILE_ERRORS
+from bus_core.log.inspection import Contents as Contents
+from bus_core.log.inspection import Depth, Signature, blames_machine, find_fault, signature
 from bus_core.log.pins import Pins
 from bus_core.log.state import Change, State
 from bus_core.log.stores import Store, Stores
@@ -35,23 +36,11 @@ from bus_core.threads import Threads
 
 SQL = statements("log")
 R = TypeVar("R")
-FILE_ERRORS = (duckdb.Error, duckfile.BusyError, msgspec.DecodeError, OSError)
-# What DuckDB says of a file that it can open but cannot understand.
-_DAMAGE_SIGNS = ("orrupt", "not a valid DuckDB", "Could not read enough bytes")
 logger = logging.getLogger(__name__)
 
 
-@dataclass(slots=True, frozen=True)
-class Contents:
-    count: int = 0
-    bytes: int = 0
-    payload_bytes: int = 0
-    first_seq: int = 0
-    last_seq: int = 0
-    first_ns: int = 0
-    last_ns: int = 0
-    sha256: str | None = None
-    damage: str | None = None
+def file_path(folder: str, day: object, number: int) -> str:
+    return f"stores/{folder}/{day}.{number}.duckdb"
 
 
 @dataclass(slots=True, eq=False)
@@ -64,11 +53,14 @@ class File:
     number: int
     contents: Contents
     removed: bool = False
-    format_checked: bool = False
+    opened: bool = False
+    """Whether its format and number of rows have been checked since the start."""
+    signature: Signature | None = None
+    """As the bus last left or found it."""
 
     @property
     def path(self) -> str:
-        return f"stores/{self.store.folder}/{self.day}.{self.number}.duckdb"
+        return file_path(self.store.folder, self.day, self.number)
 
     @property
     def state(self) -> FileState:
@@ -89,6 +81,7 @@ class Catalog:
         self._state = state
         self._stores = stores
         self._threads = Threads(4)
+        self.bus_id: str = state.read(SQL["bus"]).fetchall()[0][0]
         self._tallies: LRUCache[int, Tally] = LRUCache(64 << 20, lambda t: t.nbytes + 300)
         for file_id, store_id, day, number, *contents in state.read(SQL["files"]).fetchall():
             store, held = stores.all[store_id], Contents(*contents)
@@ -139,9 +132,12 @@ class Catalog:
 
         def change(connection: sqlite3.Connection) -> File:
             place = (store.id, day.isoformat())
-            [(number,)] = connection.execute(SQL["next_file_number"], place)
-            [(file_id,)] = connection.execute(SQL["add_file"], (*place, number))
-            return File(file_id, store, day, number, Contents(), format_checked=True)
+            file = None
+            while not file or (self.root / file.path).exists():  # A stranger's file is left alone.
+                [(number,)] = connection.execute(SQL["next_file_number"], place)
+                file = File(0, store, day, number, Contents(), opened=True)
+            [(file.id,)] = connection.execute(SQL["add_file"], (*place, number))
+            return file
 
         return self._state.write(change)
 
@@ -169,6 +165,7 @@ class Catalog:
         file.id, copy.id = copy.id, file.id
         file.number, copy.number = copy.number, file.number
         file.contents, copy.contents = copy.contents, Contents()
+        file.signature = copy.signature
         self._tallies[file.id] = tally
         self.erasures += 1
         if not file.contents.count:
@@ -196,42 +193,61 @@ class Catalog:
         self._state.write(forget)
         self._tallies.pop(file.id, None)
 
-    def read(self, file: File, work: Callable[[Path], R]) -> R | None:
+    def read(self, file: File, work: Callable[[Path], R], depth: Depth | None = None) -> R | None:
         """Runs `work` on a pinned file in a real thread. None if the file has been removed."""
         with self.pins.reading([file]):
             if file.removed:
                 return None
-            self.check(file)
+            self.confirm(file, depth)
             try:
-                if not file.format_checked:
-                    self._threads.run(duckfile.read_label, self.root / file.path)
-                    file.format_checked = True
                 return self._threads.run(work, self.root / file.path)
             except FILE_ERRORS as error:
                 raise self.diagnose(file, error) from error
+
+    def confirm(self, file: File, depth: Depth | None = None) -> None:
+        """Refuses a pinned file that is damaged. With no depth, it looks only if there is cause."""
+        self.check(file)
+        if depth is None and self.was_touched(file):
+            depth = Depth.BYTES
+        if depth is not None or not file.opened:
+            self.inspect(file, depth or Depth.COUNT)
+            self.check(file)
+
+    def was_touched(self, file: File) -> bool:
+        """Whether something other than the bus has changed a pinned file."""
+        try:
+            return file.signature not in (None, signature(self.root / file.path))
+        except OSError as error:
+            raise disk.failure(error) from error
+
+    def inspect(self, file: File, depth: Depth) -> bool:
+        """Marks a pinned file if it is damaged, and says whether it is sound."""
+        path = self.root / file.path
+        try:
+            found = signature(path)
+            fault = self._threads.run(find_fault, path, file.contents, depth, self.bus_id)
+        except FILE_ERRORS as error:
+            raise disk.failure(error) from error
+        if fault and fault != file.contents.damage:
+            self.mark_damaged(file, fault)
+        file.signature, file.opened = found, True
+        return not fault
 
     def check(self, file: File) -> None:
         if file.contents.damage:
             raise FileDamagedError(
                 f"The file {file.path} is damaged ({file.contents.damage}), and it holds messages "
-                f"from seq {file.contents.first_seq} to {file.contents.last_seq}. It is kept."
+                f"from seq {file.contents.first_seq} to {file.contents.last_seq}. It is kept; "
+                "`bus repair` puts a good copy back, or gives it up."
             )
 
     def diagnose(self, file: File, error: Exception) -> BusError:
-        """Marks the file if it is itself at fault, rather than the disk or the machine."""
-        path, sha256 = self.root / file.path, file.contents.sha256
+        """Marks a pinned file if it is itself at fault, rather than the disk or the machine."""
         try:
-            if not path.exists():
-                self.mark_damaged(file, "it is missing")
-            elif sha256 and self._threads.run(disk.checksum, path) != sha256:
-                self.mark_damaged(file, "its checksum is wrong")
-            elif not sha256 and any(sign in str(error) for sign in _DAMAGE_SIGNS):
-                self.mark_damaged(file, "DuckDB cannot read it")
-            self.check(file)
-        except FileDamagedError as damaged:
-            return damaged
-        except OSError as other:
-            return disk.failure(other)
+            if not blames_machine(error):
+                self.confirm(file, Depth.ROWS)
+        except BusError as found:
+            return found
         return disk.failure(error)
 
     def mark_damaged(self, file: File, cause: str) -> None:

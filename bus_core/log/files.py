@@ -7,9 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from bus_core import disk
+from bus_core.errors import FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.backlog import PIECE_BYTES, Piece
 from bus_core.log.catalog import FILE_ERRORS, Catalog, Contents, File
+from bus_core.log.inspection import Depth, Signature, signature
 from bus_core.log.journal import Journal
 from bus_core.log.stores import Store
 from bus_core.log.tally import Tally, combine, tally
@@ -54,6 +56,8 @@ class FileWriter:
         last_files = (files[-1] for files in catalog.by_store.values() if files)
         self.unsure = {file for file in last_files if file.state == "active"}
         """Files whose last append may have gone through without being recorded."""
+        self._inherited = {file for file in catalog if file.state == "active"}
+        """These may have been damaged while the bus was stopped."""
 
     def label(self, file: File) -> duckfile.Label:
         return duckfile.Label(duckfile.FORMAT, self._journal.bus_id, file.store.name, str(file.day))
@@ -70,9 +74,7 @@ class FileWriter:
         duckfile.forget_wal(self._catalog.root / file.path)
         found = self._catalog.read(file, inspect) if file.state == "active" else None
         ahead = 0
-        if found and not len(found[0]):
-            self._catalog.mark_damaged(file, "it holds fewer messages than were written to it")
-        elif found and (ahead := len(found[0]) - 1):
+        if found and (ahead := len(found[0]) - 1):
             rows = found[0][1:]
             names, codes = distinct(rows.column("topic").combine_chunks())
             topic_ids = self._journal.topics.ids_of(names)[codes]
@@ -105,10 +107,11 @@ class FileWriter:
         with self._catalog.pins.writing(file, _PIN_PATIENCE) as free:
             if not free or file.removed or file.state != "active":
                 return False
-            self.unsure.add(file)
             try:
+                self._catalog.confirm(file)
+                self.unsure.add(file)
                 self._write(file, piece)
-            except duckfile.BusyError:
+            except (duckfile.BusyError, FileDamagedError):
                 free = False
             self.unsure.discard(file)
             return free
@@ -117,23 +120,26 @@ class FileWriter:
         contents, held = file.contents, self._catalog.tally(file)
         label = None if contents.count else self.label(file)
 
-        def write(path: Path) -> tuple[Contents, Tally]:
+        def write(path: Path) -> tuple[Contents, Tally, Signature]:
             regroup = _worth_regrouping(contents, piece.rows)
             size = duckfile.append(path, piece.rows, label, regroup=regroup)
-            return grown(contents, held, piece.rows, piece.topic_ids, size)
+            return *grown(contents, held, piece.rows, piece.topic_ids, size), signature(path)
 
+        file.signature = None
         try:
-            record = self.thread.run(write, self._catalog.root / file.path)
+            contents, held, file.signature = self.thread.run(write, self._catalog.root / file.path)
         except duckfile.BusyError:
             raise
         except FILE_ERRORS as error:
             raise (disk.failure(error) if label else self._catalog.diagnose(file, error)) from error
-        self._catalog.record(file, *record)
+        self._catalog.record(file, contents, held)
 
     def seal(self, file: File) -> bool:
         """Every append was checkpointed and flushed, so only the checksum is left to do."""
-        if file.state != "active" or not (sha256 := self._catalog.read(file, disk.checksum)):
+        depth = Depth.ROWS if file in self._inherited else None
+        if file.state != "active" or not (sha256 := self._catalog.read(file, disk.checksum, depth)):
             return False
+        self._inherited.discard(file)
         self._catalog.record(file, replace(file.contents, sha256=sha256))
         for listener in self.on_seal:
             listener(file)

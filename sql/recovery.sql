@@ -1,0 +1,48 @@
+-- Statements that find damage, back up and rebuild. Braces are filled in by their callers.
+
+-- name: count_rows
+-- On a DuckDB file. It may hold later rows than its record says.
+SELECT count(*) FROM file.messages WHERE seq BETWEEN {first} AND {last};
+
+-- name: read_rows
+-- Reads every block in use, and so has DuckDB compare each with its checksum.
+SELECT count(*) FILTER (seq BETWEEN {first} AND {last}), bit_xor(hash(COLUMNS(*))) FROM file.messages;
+
+-- name: find_seqs
+SELECT seq FROM file.messages WHERE seq IN (SELECT unnest({seqs}));
+
+-- name: drop_later_rows
+DELETE FROM file.messages WHERE seq > {last};
+CHECKPOINT file;
+
+-- name: outline_topics
+SELECT topic, count(*), sum(size), min(seq), max(seq), max(topic_seq), min(receive_ns),
+       max(receive_ns)
+FROM file.messages WHERE seq >= {first} GROUP BY topic;
+
+-- name: count_commit
+-- On the SQLite state, as are all below.
+UPDATE commits SET count = count + 1
+RETURNING count, (SELECT max(counted_seq, ifnull((SELECT max(last_seq) FROM journal), 0)) FROM bus);
+
+-- name: progress
+SELECT count, max(counted_seq, ifnull((SELECT max(last_seq) FROM journal), 0)) FROM commits, bus;
+
+-- name: begin_epoch
+INSERT INTO epochs (id, after_seq) VALUES (?, ?);
+
+-- name: forget_epochs
+DELETE FROM epochs;
+
+-- name: tables
+SELECT name FROM sqlite_schema WHERE type = 'table';
+
+-- name: set_bus_id
+UPDATE bus SET id = ?;
+
+-- name: keep_file_number
+INSERT INTO file_numbers (store, day, number) VALUES (?, ?, ?)
+ON CONFLICT DO UPDATE SET number = max(number, excluded.number);
+
+-- name: add_missed
+UPDATE queues SET missed = missed + 1 WHERE position < ? OR id IN (SELECT queue FROM entries);
