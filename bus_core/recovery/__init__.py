@@ -1,0 +1,1 @@
+"""Damage, backups and the ways back from them."""

@@ -1,0 +1,63 @@
+"""Reads the state of a bus that is not running, and which may be damaged."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from bus_core.log import block as blocks
+from bus_core.log.block import Block
+from bus_core.log.catalog import Contents, file_path
+from bus_core.log.state import STATE_FILE
+from bus_core.log.stores import folder_name
+from bus_core.schema import distinct
+from bus_core.statements import statements
+
+LOG = statements("log")
+STATE_ERRORS = (sqlite3.Error, ValueError, TypeError, LookupError)
+"""What reading a damaged state can raise."""
+
+
+class FileRecord(NamedTuple):
+    id: int
+    path: str
+    contents: Contents
+
+
+def file_records(state: sqlite3.Connection) -> list[FileRecord]:
+    stores = {store_id: folder_name(name) for store_id, name, *_ in state.execute(LOG["stores"])}
+    return [
+        FileRecord(file_id, file_path(stores[store], day, number), Contents(*contents))
+        for file_id, store, day, number, *contents in state.execute(LOG["files"])
+    ]
+
+
+@contextmanager
+def state_copy(root: Path) -> Iterator[Path]:
+    """SQLite writes beside a database even to read it, so it gets a copy. That may not exist."""
+    with TemporaryDirectory(prefix="bus-state-") as folder:
+        for name in (STATE_FILE, f"{STATE_FILE}-wal"):
+            if (root / name).exists():
+                shutil.copyfile(root / name, Path(folder, name))
+        yield Path(folder, STATE_FILE)
+
+
+def journal_blocks(state: sqlite3.Connection) -> Iterator[Block | str]:
+    """Each block in order or, in its place, what is wrong with it."""
+    [(_, counted_seq, *_)] = state.execute(LOG["bus"])
+    reached = None
+    for last_seq, *row in state.execute(LOG["blocks"]):
+        try:
+            header, drafts = blocks.decode(*row)
+        except (ValueError, TypeError) as error:
+            yield f"the journal's block that ends at seq {last_seq}: {error}"
+        else:
+            if header.first_seq > (expected := (reached or counted_seq) + 1):
+                yield f"the journal's block from seq {expected} is missing"
+            yield blocks.number(header, drafts, distinct(drafts.column("topic"))[1])
+        reached = last_seq
+    if reached and reached < counted_seq:
+        yield f"the journal's block that ends at seq {counted_seq} is missing"
