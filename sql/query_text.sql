@@ -8,12 +8,16 @@ CASE WHEN isfinite({value})
 -- name: local_time
 strftime({value}, '%Y-%m-%dT%H:%M:%S.%n')
 
+-- name: decimal
+-- DuckDB writes `.5` where a type has no room for a digit before the point.
+regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.')
+
 -- name: bytes
 CASE WHEN encode(decode({value}, 'ignore')) = {value}
      THEN decode({value}, 'ignore') ELSE {value}::VARCHAR END
 
 -- name: json_number
-CASE WHEN {exact} THEN {value}::VARCHAR ELSE '"' || {value}::VARCHAR || '"' END
+CASE WHEN {exact} THEN {text} ELSE '"' || {text} || '"' END
 
 -- name: json_list
 '[' || array_to_string(list_transform({value}, lambda {item}: {written}), ',') || ']'

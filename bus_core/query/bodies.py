@@ -15,7 +15,7 @@ class Query(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Answer(Struct):
-    """Each row has a value for each column. Integers past 2^53 are strings, and bytes base64."""
+    """Each row has a value for each column. Integers from 2^53 are strings, and bytes base64."""
 
     columns: list[str]
     types: list[str]

@@ -33,7 +33,7 @@ _check_json = msgspec.json.Decoder(Raw).decode
 
 
 def _text(value: str, kind: DuckDBPyType) -> str:
-    name = _TEXTS.get(str(kind))
+    name = "decimal" if kind.id == "decimal" else _TEXTS.get(str(kind))
     return f"({SQL[name].format(value=value)})" if name else f"{value}::VARCHAR"
 
 
@@ -43,10 +43,10 @@ def _json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
     if kind.id in _NARROW:
         text = f"{value}::VARCHAR"
     elif kind.id in _WIDE:
-        exact = f"abs({value}::DOUBLE) < {_SAFE_INTEGER} OR {value}::VARCHAR = '{_SAFE_INTEGER}'"
-        text = SQL["json_number"].format(value=value, exact=exact)
+        exact = f"abs({value}::DOUBLE) < {_SAFE_INTEGER}"
+        text = SQL["json_number"].format(text=_text(value, kind), exact=exact)
     elif kind.id in _FLOATS:
-        text = SQL["json_number"].format(value=value, exact=f"isfinite({value})")
+        text = SQL["json_number"].format(text=_text(value, kind), exact=f"isfinite({value})")
     elif kind.id in ("list", "array"):
         written = _json(item, _children(kind)[0][1], depth + 1)
         text = SQL["json_list"].format(value=value, item=item, written=written)
@@ -78,7 +78,7 @@ def _embedded(text: bytes | None) -> object:
     except (msgspec.DecodeError, RecursionError):
         return text.decode()
     digits = text.strip().removeprefix(b"-")
-    too_wide = digits.isdigit() and (len(digits) > 16 or int(digits) > _SAFE_INTEGER)
+    too_wide = digits.isdigit() and (len(digits) > 16 or int(digits) >= _SAFE_INTEGER)
     return text.strip().decode() if too_wide else value
 
 

@@ -1,5 +1,6 @@
 """A DuckDB that lives for one query, and can reach nothing but what that query may read."""
 
+import re
 from contextlib import closing
 from operator import attrgetter
 
@@ -31,12 +32,9 @@ _TYPES = dict.fromkeys(COLUMNS, "BIGINT") | {
     "size": "INTEGER",
     "payload": "BLOB",
 }
-_STORAGE_ERRORS = (
-    duckdb.IOException,
-    duckdb.FatalException,
-    duckdb.InternalException,
-    duckdb.SerializationException,
-)
+_QUERY_ERRORS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
+# DuckDB counts the lines of the text that it wraps around a query.
+_LINE_NUMBER = re.compile(r"^LINE \d+:", re.MULTILINE)
 
 
 def out_of_memory(memory: int) -> LimitReachedError:
@@ -68,7 +66,7 @@ class Sandbox:
             relayed = cause is not error
             if isinstance(cause, duckdb.OutOfMemoryException | MemoryError):
                 raise out_of_memory(self._job.memory) from None
-            if (relayed or isinstance(cause, _STORAGE_ERRORS)) and (
+            if (relayed or not isinstance(cause, _QUERY_ERRORS)) and (
                 causes := scans.unreadable(files, self._columns)
             ):
                 return Suspects(causes), b""
@@ -89,7 +87,7 @@ class Sandbox:
                 return FileDamagedError(
                     f"The report {path} cannot be read; make it again with `bus rollup --force`."
                 )
-        return InvalidSqlError(message)
+        return InvalidSqlError(_LINE_NUMBER.sub(lambda found: " " * len(found[0]), message))
 
     def _relation(self, journals: list[pa.Table]) -> duckdb.DuckDBPyRelation:
         connection, job = self._connection, self._job

@@ -95,14 +95,16 @@ class Screened:
         self.lists_tables = False
         self._tables: set[str] = set()
         self._words: set[str] = set()
+        self._values: set[str] = set()
         self._row_names: set[str] = set()
+        """A table's name or alias, used as a value, is a struct of all its columns."""
         self._takes_all = False
         if "\0" in query:
             raise InvalidSqlError("The query holds a NUL character; write it as chr(0).")
         self.text = _statement(query)
-        # The first finds further statements. The second is of the very text that will run.
-        _parse(connection, query)
         try:
+            if self.text != query.lstrip():
+                _parse(connection, query)  # What was cut off may be another statement.
             statement = _parse(connection, self.text)
         except RecursionError:
             raise InvalidSqlError("The query is nested too deeply.") from None
@@ -144,11 +146,13 @@ class Screened:
         self._tables.add(name)
 
     def _note_columns(self, node: Node) -> None:
-        """Errs towards more: any name counts, and whatever reaches columns without naming them."""
-        for name in (*node.get("column_names", ()), *node.get("using_columns", ())):
-            self._words.add(_folded(name))
-        if names := node.get("column_names"):
-            self._words.add(f"row:{_folded(names[-1])}")
+        """Errs towards more: any text counts, and whatever reaches columns without naming them."""
+        for value in node.values():
+            texts = value if isinstance(value, list) else [value]
+            self._words.update(_folded(text) for text in texts if isinstance(text, str))
+        self._values.update(map(_folded, node.get("column_names", [])[-1:]))
+        if "function_name" in node:  # What comes before the name of `m.to_json()` is a value.
+            self._values.update(map(_folded, node.get("qualified_name", {}).get("path", [])[:-1]))
         self._takes_all |= (
             node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
             or node.get("type") == "PIVOT"
@@ -158,6 +162,6 @@ class Screened:
 
     @property
     def needs(self) -> Needs:
-        whole = self._takes_all or any(f"row:{name}" in self._words for name in self._row_names)
+        whole = self._takes_all or self._row_names & self._values
         named = {"seq"} | {_DERIVED.get(word, word) for word in self._words}
         return Needs(self._tables, [name for name in STORED.names if whole or name in named])

@@ -47,7 +47,7 @@ class Worker:
 
     @property
     def alive(self) -> bool:
-        return not self._ended_by and self._process.poll() is None
+        return not self._ended_by and self.memory() > 0
 
     def memory(self) -> int:
         with suppress(psutil.Error):
