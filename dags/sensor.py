@@ -56,7 +56,7 @@ class BusMessageSensor(BaseSensorOperator):
         super().__init__(**kwargs)
         if start == "now" and self.reschedule and not deferrable:
             raise ValueError("A rescheduled sensor forgets when `now` was; leave `start` unset.")
-        self.patterns = listed(patterns)
+        self.patterns = patterns
         self.tags = tags
         self.key = key
         self.start = start
@@ -65,7 +65,7 @@ class BusMessageSensor(BaseSensorOperator):
 
     @property
     def _filter(self) -> dict[str, Any]:
-        return {"patterns": self.patterns, "tags": self.tags, "key": self.key}
+        return {"patterns": listed(self.patterns), "tags": self.tags, "key": self.key}
 
     def poke(self, context: Context) -> PokeReturnValue:
         start = self.start or context["dag_run"].start_date or "now"

@@ -13,12 +13,7 @@ from typing import Any
 from .home import USER, Home
 
 # Unless told otherwise, the scheduler and the triggerer serve logs on every interface.
-COMPONENTS = (
-    ("api-server",),
-    ("dag-processor",),
-    ("scheduler", "--skip-serve-logs"),
-    ("triggerer", "--skip-serve-logs"),
-)
+NO_LOG_SERVER = "--skip-serve-logs"
 _LOG_BYTES = 5 << 20
 
 
@@ -55,12 +50,17 @@ def _ask(url: str, body: object = None, token: str | None = None) -> Any:
         return json.load(answer)
 
 
-def is_ready(home: Home, url: str) -> bool:
-    """Whether every component beats, and the DAGs can be triggered."""
+def is_healthy(url: str, *parts: str) -> bool:
     try:
         health = _ask(f"{url}/api/v2/monitor/health")
-        if any(health[part]["status"] != "healthy" for part in ("scheduler", "triggerer")):
-            return False
+    except (OSError, HTTPException):
+        return False
+    return all(health[part]["status"] == "healthy" for part in parts)
+
+
+def has_dags(home: Home, url: str) -> bool:
+    """Whether the pipeline can be triggered."""
+    try:
         login = _ask(f"{url}/auth/token", {"username": USER, "password": home.password})
         return bool(_ask(f"{url}/api/v2/dags/bus_rotate", token=login["access_token"]))
     except (OSError, HTTPException):

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
@@ -17,12 +18,12 @@ from bus_core.errors import BusError, UnreachableError
 from bus_core.settings import Settings, load_settings
 
 from . import banner
-from .components import COMPONENTS, Component, is_ready
+from .components import NO_LOG_SERVER, Component, has_dags, is_healthy
 from .home import Home, url_at
 from .session import end_session
 
 DEFAULT_PORT = 42080
-_FIRST_PAUSE, _LONGEST_PAUSE = 15, 600
+_FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
 _TRIM_EVERY = 3600
 
 
@@ -78,6 +79,20 @@ def _failure(component: Component) -> _AirflowError:
     )
 
 
+def _wait(components: list[Component], done: Callable[[], bool]) -> None:
+    """Raises if a component ends first."""
+    while not done():
+        _pause(0.5)
+        for component in components:
+            if component.process.poll() is not None:
+                raise _failure(component)
+
+
+def _passed(seconds: float) -> Callable[[], bool]:
+    end = time.monotonic() + seconds
+    return lambda: time.monotonic() >= end
+
+
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -97,12 +112,17 @@ class Supervisor:
                     self._run_until_failure()
             finally:
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
+                _say("Stopping Airflow.")
                 end_session(os.getpid())
                 self._home.clear_state()
 
     def _run_until_failure(self) -> None:
         try:
-            self._watch(self._start())
+            running = self._start()
+            self._retry_in = _FIRST_PAUSE
+            while True:
+                self._home.trim_logs()
+                _wait(running, _passed(_TRIM_EVERY))
         except (_AirflowError, OSError, configparser.Error) as error:
             detail = f"{error} Airflow starts again in {self._retry_in} s."
         self._home.set_state("failed", self._url, detail)
@@ -113,32 +133,27 @@ class Supervisor:
 
     def _start(self) -> list[Component]:
         home, port = self._home, _choose_port(self._settings.airflow_port)
-        self._url = url_at(port)
+        url = self._url = url_at(port)
         home.configure(port)
-        _say(banner.airflow_is_starting(self._url))
-        home.set_state("starting", self._url, "Migrating Airflow's database.")
+        _say(banner.airflow_is_starting(url))
+        home.set_state("starting", url, "Migrating Airflow's database.")
         migration = Component(home, "db", "migrate")
-        while migration.process.poll() is None:
-            _pause(0.1)
+        _wait([], lambda: migration.process.poll() is not None)
         if migration.process.returncode:
             raise _failure(migration)
-        home.set_state("starting", self._url, "Starting Airflow's components.")
-        return [Component(home, *command) for command in COMPONENTS]
-
-    def _watch(self, components: list[Component]) -> None:
-        ready, trim_at = False, 0.0
-        while True:
-            if time.monotonic() >= trim_at:
-                self._home.trim_logs()
-                trim_at = time.monotonic() + _TRIM_EVERY
-            _pause(0.5)
-            for component in components:
-                if component.process.poll() is not None:
-                    raise _failure(component)
-            if not ready and (ready := is_ready(self._home, self._url)):
-                _say(banner.airflow_is_up(self._home, self._url))
-                self._home.set_state("running", self._url, "Airflow is running.")
-                self._retry_in = _FIRST_PAUSE
+        home.set_state("starting", url, "Starting Airflow's components.")
+        running = [
+            Component(home, "api-server"),
+            Component(home, "dag-processor"),
+            Component(home, "triggerer", NO_LOG_SERVER),
+        ]
+        # A task that is scheduled before the API answers fails.
+        _wait(running, lambda: is_healthy(url, "metadatabase") and has_dags(home, url))
+        running.append(Component(home, "scheduler", NO_LOG_SERVER))
+        _wait(running, lambda: is_healthy(url, "scheduler", "triggerer"))
+        _say(banner.airflow_is_up(home, url))
+        home.set_state("running", url, "Airflow is running.")
+        return running
 
 
 if __name__ == "__main__":

@@ -104,20 +104,20 @@ class Up(Server):
                     found.append(process)
         return found
 
-    def request(self, path, body=None, token=None):
+    def request(self, path, body=None, token=None, method=None):
         headers = {"Content-Type": "application/json"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.airflow_url + path, data, headers)
+        request = urllib.request.Request(self.airflow_url + path, data, headers, method=method)
         with urllib.request.urlopen(request, timeout=60) as answer:
             return json.load(answer)
 
-    def airflow(self, path, body=None):
+    def airflow(self, path, body=None, method=None):
         if not self._token:
             passwords = self.home / "simple_auth_manager_passwords.json.generated"
             login = {"username": "admin", "password": json.loads(passwords.read_text())["admin"]}
             self._token = self.request("/auth/token", login)["access_token"]
-        return self.request(f"/api/v2{path}", body, self._token)
+        return self.request(f"/api/v2{path}", body, self._token, method)
 
     def runs(self, dag):
         return self.airflow(f"/dags/{dag}/dagRuns?order_by=id")["dag_runs"]

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -139,3 +140,35 @@ def test_the_sensor_also_pokes_and_applies_its_filters(inside, served):
     assert (found["topic"], found["text"]) == ("sensed.a", "eu")
     with pytest.raises(Exception, match="timed out"):
         inside("sense", patterns="sensed.*", start="now", timeout=0.3)
+
+
+def test_a_run_that_starts_just_before_the_buss_midnight_waits_for_it(inside, start_server):
+    east = (-int(time.time()) // 60 - 3 + 720) % 1440 - 720
+    offset = f"{'-' if east < 0 else '+'}{abs(east) // 60:02}:{abs(east) % 60:02}"
+    server = start_server(f"--utc-offset={offset}")
+    (pause,) = inside("scheduled_rotation", server.url, offset)
+    assert 60 < pause < 250
+
+
+def test_the_trigger_repeats_a_span_until_airflow_has_stored_its_event(inside, server):
+    with server.client() as bus:
+        for text, kind in (("a", "wanted"), ("b", "other"), ("c", "wanted")):
+            bus.publish("watched.x", text, tags={"kind": kind})
+        options = {"start": "earliest", "tags": {"kind": "wanted"}}
+
+        texts, saved = inside("watch", server.url, None, stored=False, **options)
+        assert texts == ["a", "c"]
+        texts, saved = inside("watch", server.url, saved, **options)
+        assert texts == ["a", "c"]
+        bus.publish("watched.y", "d", tags={"kind": "wanted"})
+        assert inside("watch", server.url, saved, **options)[0] == ["d"]
+
+
+def test_the_trigger_goes_on_by_time_when_the_bus_is_replaced(inside, start_server):
+    old, new = start_server(), start_server()
+    with old.client() as old_bus, new.client() as new_bus:
+        new_bus.publish("watched.x", "before")
+        old_bus.publish("watched.x", "old")
+        _, saved = inside("watch", old.url, None, start="earliest")
+        new_bus.publish("watched.x", "after")
+    assert inside("watch", new.url, saved)[0] == ["after"]

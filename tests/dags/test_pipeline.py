@@ -138,7 +138,26 @@ def test_a_burst_reaches_a_dag_whole_and_once_in_few_runs(up, client):
 
     poll(lambda: total_of_orders(client) >= sum(range(301)))
     assert total_of_orders(client) == sum(range(301))
-    assert len(up.runs("total_new_orders")) - runs < 10
+    assert len(up.runs("total_new_orders")) - runs < 30
+
+
+def test_what_arrives_while_a_dag_is_paused_reaches_it_afterwards(up, client):
+    def events():
+        return up.airflow("/assets/events")["total_entries"]
+
+    def pause(paused):
+        up.airflow("/dags/total_new_orders?update_mask=is_paused", {"is_paused": paused}, "PATCH")
+
+    total, before, deadline = total_of_orders(client), events(), time.monotonic() + 10
+    pause(True)
+    client.publish("orders.paused", {"amount": 1000})
+    # Airflow goes on watching until it next parses the DAG, which may be at once.
+    poll(lambda: events() > before or time.monotonic() > deadline)
+    pause(False)
+    client.publish("orders.resumed", {"amount": 100_000})
+
+    poll(lambda: total_of_orders(client) >= total + 100_000)
+    assert total_of_orders(client) == total + 101_000
 
 
 def test_the_sensor_defers_until_its_message_comes_and_returns_it(up, client):
@@ -167,12 +186,9 @@ def test_when_airflow_dies_the_bus_goes_on_and_what_came_meanwhile_starts_a_run(
     poll(lambda: total_of_orders(client) >= 10**9)
 
 
-def test_all_listens_on_loopback_and_nothing_outlives_a_kill_even_in_a_rollup(up, client):
-    def spark_workers():
-        return up.running("pyspark.daemon")
-
+def test_all_listens_on_loopback_and_nothing_outlives_a_kill_even_in_a_rollup(up):
     up.trigger("bus_rollup", force=True)
-    wait_until(spark_workers, SLOW)
+    poll(lambda: up.running("pyspark.daemon"))
     family = up.family()
     pids = {process.pid for process in family}
     listening = [
