@@ -16,6 +16,9 @@ from bus_core.metrics.metrics import HISTORY_INTERVAL, Metrics
 from bus_core.metrics.seals import Seals
 from bus_core.patterns import USER_TOPICS
 from bus_core.query.queries import Queries
+from bus_core.recovery.patrol import Patrol
+from bus_core.recovery.repairs import Repairs
+from bus_core.recovery.snapshots import Snapshots
 from bus_core.reports.reports import Reports
 from bus_core.settings import Settings
 from bus_core.subscriptions.subscriptions import Subscriptions
@@ -42,6 +45,12 @@ class Bus:
             resources.callback(self.subscriptions.close)
             self.reports = Reports(settings.root, self.state, self.log)
             resources.callback(self.reports.close)
+            self.patrol = Patrol(self.log.catalog, self.reports)
+            resources.callback(self.patrol.close)
+            self.repairs = Repairs(self.log, self.subscriptions, self.reports, self.patrol)
+            resources.callback(self.repairs.close)
+            self.snapshots = Snapshots(settings, self.log, self.reports, self.clock)
+            resources.callback(self.snapshots.close)
             self.sql = Queries(settings, self.log, self.reports)
             resources.callback(self.sql.workers.close)
             self.metrics = Metrics(self.log, self.subscriptions, self.clock)
@@ -101,9 +110,7 @@ class Bus:
                 "its own time, so nothing expires early. If the clock is right, restart the bus.",
             )
         yield from log.retention.notices.values()
-        for file in log.catalog:
-            if file.contents.damage:
-                yield Notice("file_damaged", f"{file.path} is damaged: {file.contents.damage}.")
+        yield from self.patrol.notices()
 
     def status(self) -> Status:
         log, journal = self.log, self.log.journal

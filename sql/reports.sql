@@ -8,14 +8,14 @@ DELETE FROM rollups;
 INSERT INTO rollups (name, code, topics) VALUES (?, ?, ?);
 
 -- name: reports
-SELECT name, day, inputs, code, partial, rows, made_ns, reach FROM reports;
+SELECT name, day, inputs, code, partial, rows, made_ns, sha256, reach FROM reports;
 
 -- name: save_report
-INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns, reach)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?);
+INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns, sha256, reach)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: outdate_report
-UPDATE reports SET inputs = '', reach = '{}', partial = max(partial, ?3)
+UPDATE reports SET inputs = '', reach = '{}', sha256 = NULL, partial = max(partial, ?3)
 WHERE name = ?1 AND day = ?2;
 
 -- name: forget_report

@@ -10,6 +10,7 @@ import sys
 import time
 
 import psutil
+import pytest
 from bus_core.web.app import create_app
 
 import bus_core
@@ -124,6 +125,13 @@ class LocalBus:
         return self.call("GET", "/v1/status")
 
 
+def require(program):
+    """The path of an outside program. Without it a test skips, or fails in CI."""
+    if not (path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -166,11 +174,14 @@ class Server:
         self.command = [*wrapper, *BUS, "serve", *where, *flags]
         self.process = None
 
-    def start(self):
+    def spawn(self):
         with self.log.open("ab") as log:
             self.process = psutil.Popen(
                 self.command, stdout=log, stderr=log, env=os.environ | self.env
             )
+
+    def start(self):
+        self.spawn()
         wait_until(self._answers, 60)
         return self
 

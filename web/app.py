@@ -16,6 +16,7 @@ from . import api, ui
 from .cors import Cors
 from .incoming import accepted
 from .lean import LeanFlask
+from .metered import Metered
 from .outgoing import problem
 from .prefix import under_prefix
 from .routes import ROUTES
@@ -64,5 +65,6 @@ def create_app(bus: Bus) -> Flask:
         blueprint.after_request(Cors(bus.settings.cors_origins).allow)
     app.register_blueprint(blueprint)
     ui.register(app, bus)
-    app.wsgi_app = under_prefix(app.wsgi_app, bus.settings.url_prefix)  # type: ignore[assignment]
+    metered = Metered(app.wsgi_app, bus.metrics.counters)
+    app.wsgi_app = under_prefix(metered, bus.settings.url_prefix)  # type: ignore[assignment]
     return app

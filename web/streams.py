@@ -57,6 +57,7 @@ def _follow(
     while True:
         if page.gap:
             yield events.gap(structs.replace(cursor, losses=page.cursor.losses))
+        bus.metrics.counters.read += len(page.batch)
         yield page.encoded((wire.EVENTS, exact), partial(_encode, cursor, exact=exact))
         if page.ended:
             yield events.END

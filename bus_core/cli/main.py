@@ -15,14 +15,6 @@ from bus_core.errors import BusError
 _ARROW_ALONE = ("consume", "export", "import", "subscriptions", "tail")
 
 
-class _NoPandas:
-    """PyArrow loads pandas wherever it is installed, which takes longer than most commands do."""
-
-    def find_spec(self, fullname: str, *_: object, **__: object) -> None:
-        if fullname == "pandas":
-            raise ModuleNotFoundError(fullname)
-
-
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))

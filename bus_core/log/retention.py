@@ -6,6 +6,7 @@ see otherwise, and a publish pays nothing for it.
 
 from dataclasses import dataclass
 from datetime import date
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -84,6 +85,7 @@ class Retention:
         self.notices: dict[Store, Notice] = {}
         """For each store that is kept past its limits, why."""
         self._lock = RLock()
+        self._reclaiming = RLock()
         self._due_ns = {store: 0 for store in self._stores.all if self._is_limited(store)}
         """When each store that may have something to remove next needs a look."""
         self._next_due_ns = 0
@@ -259,15 +261,20 @@ class Retention:
 
     def reclaim(self) -> None:
         """Deletes the files that have expired whole. One that is in use waits for the next time."""
-        for store, files in list(self._catalog.by_store.items()):
-            floor = self._stores.floor(store)
-            if files and files[0].contents.last_seq < floor:
-                self._journal.save()  # The floor is on disk before the file leaves it.
-                for file in [file for file in files if file.contents.last_seq < floor]:
-                    with self._catalog.pins.writing(file, patience=0) as free:
-                        if free and not file.removed and file.contents.last_seq < floor:
-                            self._catalog.withdraw(file)
-                            self._catalog.destroy(file)
+        with self._reclaiming:
+            floors = self._stores.counters["floor_seq"].tolist()
+
+            def expired(file: File) -> bool:
+                return not file.removed and file.contents.last_seq < floors[file.store.id]
+
+            stores = self._catalog.by_store.values()
+            if files := [file for files in stores for file in takewhile(expired, files)]:
+                self._journal.save()  # The floor is on disk before a file leaves it.
+            for file in files:
+                with self._catalog.pins.writing(file, patience=0) as free:
+                    if free and expired(file):
+                        self._catalog.withdraw(file)
+                        self._catalog.destroy(file)
 
 
 def _check_room(store: Store, held: np.void, count: int, nbytes: int) -> None:

@@ -24,7 +24,7 @@ DEFAULT_STORE = "default"
 MAX_AUTOMATIC_STORES = 64
 _SAVED = ("floor_seq", "count", "bytes")
 _COUNTERS = np.dtype([(name, np.int64) for name in (*_SAVED, "changed")])
-_SYSTEM_STORES = (
+SYSTEM_STORES = (
     ("!dead/", "!dead", Limits()),
     ("!redriven/", "!redriven", Limits(delete_when_acked=True)),
     ("!system/metrics", "!metrics", Limits(retention=Age(86_400), drop_unacked=True)),
@@ -88,7 +88,7 @@ class Stores:
     def route(self, topic: str) -> Store:
         """The store for a topic's new messages, made if need be."""
         if is_system(topic):
-            _, name, limits = next(row for row in _SYSTEM_STORES if topic.startswith(row[0]))
+            _, name, limits = next(row for row in SYSTEM_STORES if topic.startswith(row[0]))
             return self.named.get(name) or self._add(name, None, limits)
         parts = {"topic": topic, "root": re.split(r"[./]", topic, maxsplit=1)[0]}
         rule = next((rule for topics, rule in self._rules.values() if topics.matches(topic)), None)

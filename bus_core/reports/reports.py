@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from gevent.lock import Semaphore
 
 from bus_core import codec, disk
-from bus_core.errors import ConflictError, InvalidRequestError, NotFoundError
+from bus_core.errors import ConflictError, FileDamagedError, InvalidRequestError, NotFoundError
 from bus_core.log.catalog import File
 from bus_core.log.log import Log
 from bus_core.log.state import State
@@ -52,6 +52,7 @@ class Made(NamedTuple):
     partial: bool
     rows: int
     made_ns: int
+    sha256: str | None
     reach: dict[str, int]
 
     def misses(self, present: Inputs) -> bool:
@@ -79,7 +80,10 @@ class Reports:
         self._folder = root / "reports"
         self._state = state
         self._log = log
-        self._lock = Semaphore()
+        self.lock = Semaphore()
+        """While it is held, no report changes."""
+        self.damaged: dict[tuple[str, date], str] = {}
+        """What `examine` found wrong with a report's file."""
         self._thread = Threads(1)
         self.rollups = {
             name: RollupInfo(name, code, codec.from_json(topics, tuple[str, ...]))
@@ -87,9 +91,9 @@ class Reports:
         }
         self.made = {
             (name, date.fromisoformat(day)): Made(
-                inputs, code, bool(partial), rows, made_ns, codec.from_json(reach, dict[str, int])
+                inputs, code, bool(partial), rows, ns, sha, codec.from_json(reach, dict[str, int])
             )
-            for name, day, inputs, code, partial, rows, made_ns, reach in state.read(SQL["reports"])
+            for name, day, inputs, code, partial, rows, ns, sha, reach in state.read(SQL["reports"])
         }
 
     def declare(self, rollups: list[RollupInfo]) -> None:
@@ -120,7 +124,7 @@ class Reports:
     def _info(self, name: str, day: date, present: Inputs) -> ReportInfo:
         thinned = self._log.thinned.any(day, self._topics(name))
         info = ReportInfo(name, day, "pending", present.digest, present.files, thinned)
-        if (made := self.made.get((name, day))) and self.path(name, day).exists():
+        if (made := self.made.get((name, day))) and (name, day) not in self.damaged:
             info.rows, info.made_time = made.rows, Time(made.made_ns)
             if not (rollup := self.rollups.get(name)):
                 outdated = False
@@ -153,6 +157,27 @@ class Reports:
             raise NotFoundError(f"There is no report {name!r} for {day}; run `bus rollup`.")
         return self.path(name, day)
 
+    def examine(self, name: str, day: date) -> None:
+        """Compares a report's file with its checksum, and notes the result in `damaged`."""
+        with self.lock:
+            if made := self.made.get((name, day)):
+                try:
+                    if self._thread.run(disk.checksum, self.path(name, day)) == made.sha256:
+                        self.damaged.pop((name, day), None)
+                    elif made.sha256:
+                        self.damaged[name, day] = "its checksum is wrong"
+                except FileNotFoundError:
+                    self.damaged[name, day] = "it is missing"
+                except OSError as error:
+                    raise disk.failure(error) from error
+
+    def check(self, name: str, day: date) -> None:
+        if cause := self.damaged.get((name, day)):
+            raise FileDamagedError(
+                f"The file of the report {name!r} for {day} is damaged ({cause}). Put a good copy "
+                "back with `bus repair`, make it again with `bus rollup`, or delete the report."
+            )
+
     def put(
         self,
         name: str,
@@ -166,7 +191,8 @@ class Reports:
         """`inputs` and `code` say what it was made from; unset, they are the present ones."""
         path = self.path(name, day)
         rows = self._thread.run(_count_rows, parquet)
-        with self._lock:
+        sha256 = self._thread.run(hashlib.sha256, parquet).hexdigest()
+        with self.lock:
             present = self._inputs(name, day).get(day, NO_INPUTS)
             old = self._info(name, day, present)
             if old.thinned and old.state == "done" and not force:
@@ -180,10 +206,13 @@ class Reports:
                 partial=old.thinned,
                 rows=rows,
                 made_ns=self._log.journal.now()[0],
+                sha256=sha256,
                 reach=present.reach if inputs in (None, present.digest) else {},
             )
             # Until the new file and its record agree, a crash leaves the day pending.
             self._state.execute(SQL["outdate_report"], (name, day.isoformat(), made.partial))
+            if before := self.made.get((name, day)):
+                self.made[name, day] = before._replace(inputs="", reach={}, sha256=None)
             try:
                 self._thread.run(disk.write, path, parquet)
             except OSError as error:
@@ -191,13 +220,15 @@ class Reports:
             record = (name, day.isoformat(), *made[:-1], codec.to_json(made.reach))
             self._state.execute(SQL["save_report"], record)
             self.made[name, day] = made
+            self.damaged.pop((name, day), None)
         return self._info(name, day, present)
 
     def delete(self, name: str, day: date) -> None:
-        with self._lock:
+        with self.lock:
             path = self.find(name, day)
             self._state.execute(SQL["forget_report"], (name, day.isoformat()))
             del self.made[name, day]
+            self.damaged.pop((name, day), None)
             self._thread.run(disk.remove, path)
 
     def close(self) -> None:

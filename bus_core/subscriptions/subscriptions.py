@@ -72,7 +72,9 @@ class Subscriptions:
 
     def __getitem__(self, name: str) -> Subscription:
         if name not in self.named:
-            raise NotFoundError(f"There is no subscription {name!r}. Make it with a PUT.")
+            raise NotFoundError(
+                f"There is no subscription {name!r}. Make it with a PUT, or `bus subscriptions create`."
+            )
         return self.named[name]
 
     def settings_after(self, name: str, given: Mapping[str, Any]) -> SubscriptionSettings:

@@ -10,6 +10,7 @@ from bus_core.bodies import FileList, FileState, Rotate
 from bus_core.bus import Bus
 from bus_core.errors import ConflictError, InvalidRequestError
 from bus_core.log.catalog import File
+from bus_core.log.inspection import Depth
 from bus_core.patterns import Patterns
 
 from ..outgoing import download
@@ -49,12 +50,12 @@ def download_file(bus: Bus, file_id: int) -> Response:
     catalog.check(file)
     if file.state != "sealed":
         raise ConflictError(f"File {file_id} is still being written. Rotate to seal it.")
-    try:
+    with catalog.pins.reading([file]):
+        bus.log.file(file_id)  # It may have gone while this waited.
+        catalog.confirm(file, Depth.BYTES)
         return download(
             catalog.root / file.path, file.path.removeprefix("stores/").replace("/", ".")
         )
-    except OSError as error:
-        raise catalog.diagnose(file, error) from error
 
 
 @route("POST", "/v1/rotate", "pipeline")

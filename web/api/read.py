@@ -71,6 +71,7 @@ def read_messages(bus: Bus, query: ReadQuery) -> Response | None:
     if (form := accepted(environ, _READ_FORMATS)) == wire.EVENTS:
         return stream(bus, read, environ.get("HTTP_LAST_EVENT_ID"), exact=exact)
     page = bus.log.pages.read(read)
+    bus.metrics.counters.read += len(page.batch)
     cursor = str(page.cursor)
 
     def encode(page: Page) -> bytes:

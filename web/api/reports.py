@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from bus_core import wire
 from bus_core.bus import Bus
-from bus_core.errors import FileDamagedError
 from bus_core.reports.bodies import ReportInfo, ReportList, RollupList
 
 from ..incoming import read_body
@@ -39,12 +38,9 @@ def put_report(bus: Bus, query: ReportQuery, name: str, day: date) -> ReportInfo
 @route("GET", "/v1/reports/<name>/<day>", "read", gives={wire.PARQUET: bytes})
 def download_report(bus: Bus, name: str, day: date) -> Response:
     """Downloads a day's report."""
-    try:
-        return download(bus.reports.find(name, day), f"{name}.{day}.parquet", wire.PARQUET)
-    except FileNotFoundError:
-        raise FileDamagedError(
-            f"The file of the report {name!r} for {day} is missing; `bus rollup` makes it again."
-        ) from None
+    bus.reports.examine(name, day)
+    bus.reports.check(name, day)
+    return download(bus.reports.find(name, day), f"{name}.{day}.parquet", wire.PARQUET)
 
 
 @route("DELETE", "/v1/reports/<name>/<day>", "pipeline")

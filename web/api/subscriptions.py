@@ -76,6 +76,7 @@ def receive(bus: Bus, query: ReceiveQuery, name: str) -> Response:
     """Leases the next messages. With `wait`, it waits for one if there is none yet."""
     form, subscription = accepted(request.environ, wire.FORMATS), bus.subscriptions[name]
     delivery = subscription.receive(query.consumer, query.limit, query.max_bytes, query.wait)
+    bus.metrics.counters.read += len(delivery.batch)
     body = encode_page(delivery.batch, form, None, gap=delivery.gap, exact=bool(query.payload))
     headers = [
         ("Bus-Gap", str(delivery.gap).lower()),
