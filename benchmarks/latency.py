@@ -84,8 +84,8 @@ def _idle(workload: Workload, scale: float) -> Row:
 
 def _loaded(scale: float) -> list[Row]:
     with Bus() as bus:
-        ours, load = _beside_load(bus, BusReader, 9 * scale)
-    peers = of_peers(lambda redis: _beside_load(redis, RedisReader, 4.5 * scale)[0], Redis())
+        ours, load = _beside_load(bus, BusReader, 6 * scale)
+    peers = of_peers(lambda redis: _beside_load(redis, RedisReader, 3 * scale)[0], Redis())
     work = f"Publish to a waiting reader, p99 beside {LOAD:,} msg/s"
     return [
         Row(work, "ms", ours, at_most=25, others=peers),

@@ -11,8 +11,8 @@ from benchmarks.workloads import CHOSEN, PLAIN, Workload
 from bus_core import wire
 
 HEADLINE_SECONDS = 30
-FORMAT_SECONDS = 6
-VARIANT_SECONDS = 3
+FORMAT_SECONDS = 4.5
+VARIANT_SECONDS = 2
 
 
 def _rates(side: BatchSide, seconds: float) -> list[float]:

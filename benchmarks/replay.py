@@ -49,7 +49,7 @@ def _xread(redis: Redis, count: int) -> list[float]:
                 for name, entries in streams:
                     payloads.extend([fields[b"payload"] for _, fields in entries])
                     places[name] = entries[-1][0]
-                    yield len(entries)
+                yield sum(len(entries) for _, entries in streams)
 
     rates = rates_by_thirds(read(), count)
     redis.workload.verify(payloads)

@@ -51,7 +51,7 @@ def _measure(workload: Workload, count: int, seconds: float) -> tuple[list[float
 
 
 def _rows(workload: Workload, scale: float) -> list[Row]:
-    count, seconds = max(round(WAITERS * scale), 1), scale * (6 if workload is PLAIN else 3)
+    count, seconds = max(round(WAITERS * scale), 1), scale * (4.5 if workload is PLAIN else 2)
     alone, _ = _measure(workload, 0, seconds)
     rates, memory = _measure(workload, count, seconds)
     work = workload.title(f"Batch publish beside {count:,} waiting readers")
