@@ -11,6 +11,7 @@ import click
 from bus_core.cli import commands
 from bus_core.cli.output import drop_output, safe
 from bus_core.errors import BusError
+from bus_core.no_pandas import keep_pandas_out
 
 _ARROW_ALONE = ("consume", "export", "import", "subscriptions", "tail")
 
@@ -59,5 +60,5 @@ def main(ctx: click.Context) -> None:
     bus tail 'orders.*'
     """
     if ctx.invoked_subcommand in _ARROW_ALONE:
-        sys.meta_path.insert(0, finder := _NoPandas())
+        keep_pandas_out()
         ctx.call_on_close(lambda: sys.meta_path.remove(finder))
