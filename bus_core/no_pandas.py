@@ -1,6 +1,7 @@
 """PyArrow loads pandas wherever it is installed, which costs half a second and tens of MB."""
 
 import sys
+from collections.abc import Callable
 
 
 class _Finder:
@@ -9,6 +10,7 @@ class _Finder:
             raise ModuleNotFoundError(fullname)
 
 
-def keep_pandas_out() -> None:
-    """For our own processes that have no use for it; never for a user's."""
-    sys.meta_path.insert(0, _Finder())
+def keep_pandas_out() -> Callable[[], None]:
+    """For our own processes, never a user's. Returns what undoes it."""
+    sys.meta_path.insert(0, finder := _Finder())
+    return lambda: sys.meta_path.remove(finder)

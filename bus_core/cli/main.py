@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 import signal
-import sys
 from typing import Any
 
 import click
@@ -60,5 +59,4 @@ def main(ctx: click.Context) -> None:
     bus tail 'orders.*'
     """
     if ctx.invoked_subcommand in _ARROW_ALONE:
-        keep_pandas_out()
-        ctx.call_on_close(lambda: sys.meta_path.remove(finder))
+        ctx.call_on_close(keep_pandas_out())

@@ -3,7 +3,6 @@
 No file stays open between calls, so open files and memory do not grow with the number of stores.
 """
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +20,8 @@ from bus_core.statements import literal, statements
 FORMAT = 1
 ROW_GROUP = 122_880
 SQL = statements("file")
-_local = threading.local()
+# Not thread-local: DuckDB aborts the process if a thread drops a connection while Python exits.
+_idle: list[duckdb.DuckDBPyConnection] = []
 
 
 class Label(msgspec.Struct):
@@ -45,7 +45,10 @@ def _attached(path: Path, statement: str) -> Iterator[duckdb.DuckDBPyConnection]
         "temp_directory": "",
         "autoinstall_known_extensions": False,
     }
-    connection = vars(_local).pop("connection", None) or duckdb.connect(config=config)
+    try:
+        connection = _idle.pop()
+    except IndexError:
+        connection = duckdb.connect(config=config)
     try:
         connection.execute(SQL[statement].format(path=literal(path)))
         yield connection
@@ -55,7 +58,7 @@ def _attached(path: Path, statement: str) -> Iterator[duckdb.DuckDBPyConnection]
         if "Conflicting lock" in str(error):
             raise BusyError(f"another program has {path.name} open") from error
         raise
-    _local.connection = connection
+    _idle.append(connection)
 
 
 def read_label(path: Path) -> Label:

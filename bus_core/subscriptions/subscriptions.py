@@ -73,7 +73,7 @@ class Subscriptions:
     def __getitem__(self, name: str) -> Subscription:
         if name not in self.named:
             raise NotFoundError(
-                f"There is no subscription {name!r}. Make it with a PUT, or `bus subscriptions create`."
+                f"There is no subscription {name!r}; see `bus subscriptions create`."
             )
         return self.named[name]
 
