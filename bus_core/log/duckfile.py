@@ -48,7 +48,7 @@ def _attached(path: Path, statement: str) -> Iterator[duckdb.DuckDBPyConnection]
     try:
         connection = _idle.pop()
     except IndexError:
-        connection = duckdb.connect(config=config)
+        connection = duckdb.connect(config=config).execute("SET enable_progress_bar = false")
     try:
         connection.execute(SQL[statement].format(path=literal(path)))
         yield connection

@@ -1,5 +1,7 @@
 """Who may open a file: many readers, or one writer. A writer that waits goes before new readers."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
@@ -7,12 +9,15 @@ from contextlib import contextmanager
 import gevent
 from gevent.event import Event
 
+_SHORT_PATIENCE = 0.005
+
 
 class Pins:
     def __init__(self) -> None:
         self._readers: Counter[Hashable] = Counter()
         self._writers: set[Hashable] = set()
         self._changed = Event()
+        self._gave_up_at = -math.inf
 
     def _notify(self) -> None:
         changed, self._changed = self._changed, Event()
@@ -39,8 +44,10 @@ class Pins:
     def writing(self, file: Hashable, patience: float | None = None) -> Iterator[bool]:
         """Gives False, and no right to write, if the file is still in use after `patience`."""
         claimed = free = False
+        # A query pins every store's file, and waiting in full for each would hold up a rotation.
+        hurried = patience and time.monotonic() - self._gave_up_at < patience
         try:
-            with gevent.Timeout(patience, False):
+            with gevent.Timeout(_SHORT_PATIENCE if hurried else patience, False):
                 while file in self._writers:
                     self._changed.wait()
                 self._writers.add(file)
@@ -55,4 +62,5 @@ class Pins:
                 self._writers.remove(file)
                 self._notify()
         if not free:
+            self._gave_up_at = time.monotonic() if patience else self._gave_up_at
             yield False
