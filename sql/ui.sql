@@ -3,27 +3,24 @@
 -- name: report_rows
 SELECT * FROM reports."{name}" WHERE {days}
 
--- name: report_leaders
-SELECT coalesce({label}::VARCHAR, 'null') AS label, {value}::DOUBLE AS value
-FROM ({rows})
-GROUP BY ALL
-HAVING isfinite({value}::DOUBLE)
-ORDER BY 2 DESC, 1
-LIMIT {most}
-
--- name: report_lines
--- Each leader's value at each time, as a list in the leaders' order.
-WITH points AS (
+-- name: report_chart
+-- One row: the leading labels with their values, and the first few labels' values at each time.
+WITH points AS MATERIALIZED (
     SELECT epoch({time}::TIMESTAMPTZ) AS time, coalesce({label}::VARCHAR, 'null') AS label,
-           {value}::DOUBLE AS value
+           {combine}({measure})::DOUBLE AS value
     FROM ({rows})
+    WHERE isfinite({measure}::DOUBLE)
     GROUP BY ALL
-), times AS (
+), leaders AS (
+    SELECT label, {combine}(value) AS value FROM points GROUP BY label ORDER BY 2 DESC, 1 LIMIT {bars}
+), drawn AS (
     SELECT time, map(list(label), list(value)) AS by_label
     FROM points
-    WHERE label IN {labels} AND isfinite(time)
+    WHERE isfinite(time)
+      AND label IN (SELECT label FROM leaders ORDER BY value DESC, label LIMIT {lines})
     GROUP BY time
+    ORDER BY time DESC
+    LIMIT {times}
 )
-SELECT time, list_transform({labels}, lambda label: by_label[label]) AS "values"
-FROM times
-ORDER BY time DESC
+SELECT (SELECT list(leaders ORDER BY value DESC, label) FROM leaders) AS leaders,
+       (SELECT list(drawn ORDER BY time) FROM drawn) AS points

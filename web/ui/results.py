@@ -47,11 +47,11 @@ class Rows:
 
 def _cell(column: Heading, value: Raw) -> str:
     """Numbers and JSON stay as the query wrote them, with every digit."""
-    written = memoryview(value)
+    written = bytes(memoryview(value)[: 4 * _CELL_LENGTH + 4])
     if written == b"null":
         return Markup("<i>null</i>")
-    if written[:1] != b'"':
-        return clip(bytes(written[: 4 * _CELL_LENGTH + 4]).decode(errors="ignore"), _CELL_LENGTH)
+    if not written.startswith(b'"'):
+        return clip(written.decode(errors="ignore"), _CELL_LENGTH)
     text = msgspec.json.decode(value, type=str)
     if column.type == "BLOB":
         start = b64decode(text[: 8 * _CELL_LENGTH])

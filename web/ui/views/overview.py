@@ -11,6 +11,7 @@ from bus_core import codec
 from bus_core.bus import Bus
 from bus_core.log.topic_search import search_topics
 from bus_core.metrics.metrics import HISTORY_SECONDS
+from bus_core.subscriptions.subscriptions import MAX_SUBSCRIPTIONS
 
 from ...outgoing import reply
 from ..history import chart_series, lag_trends
@@ -47,7 +48,7 @@ def _pipeline(bus: Bus) -> Pipeline | None:
 
 @page("/", "read")
 def overview(bus: Bus, query: RangeQuery) -> Response:
-    infos = sorted(bus.subscriptions.infos(), key=lambda info: -info.lag)
+    infos = bus.metrics.subscriptions(MAX_SUBSCRIPTIONS)
     return render(
         "overview.html",
         query=query,

@@ -1,13 +1,17 @@
 """Subscriptions: their lag, consumers, next messages and dead letters."""
 
+from contextlib import suppress
+from functools import partial
+
 from flask import Response
 from msgspec import Struct
 
 from bus_core.bus import Bus
+from bus_core.errors import BusError, FileDamagedError
 from bus_core.log.filter import Filter
 from bus_core.log.recent import Span, as_messages, newest
 from bus_core.patterns import Patterns
-from bus_core.subscriptions.bodies import SubscriptionSettings
+from bus_core.subscriptions.bodies import SubscriptionInfo, SubscriptionSettings
 from bus_core.subscriptions.letters import dead_topic
 
 from ..history import lag_trends
@@ -29,7 +33,10 @@ class LettersQuery(Struct):
 @page("/ui/subscriptions", "consume")
 def subscriptions(bus: Bus, query: ListQuery) -> Response:
     names, rows = sorted(bus.subscriptions.named), slice(query.offset, query.offset + PAGE_ROWS)
-    infos = [bus.subscriptions.info(name) for name in names[rows]]
+    infos: dict[str, SubscriptionInfo | None] = dict.fromkeys(names[rows])
+    for name in infos:
+        with suppress(BusError):  # Its own page says why.
+            infos[name] = bus.subscriptions.info(name)
     return render(
         "subscriptions.html",
         subscriptions=infos,
@@ -42,15 +49,20 @@ def subscriptions(bus: Bus, query: ListQuery) -> Response:
 
 @page("/ui/subscriptions/<name>", "consume")
 def subscription(bus: Bus, query: LettersQuery, name: str) -> Response:
-    info = bus.subscriptions.info(name)
+    """One that a damaged file holds up still has its controls, so that it can be moved past it."""
+    chosen = bus.subscriptions[name]
+    show = partial(render, "subscription.html", name=name, settings=chosen.settings)
     letters = Filter(Patterns.parse([dead_topic(name)]), visible=visible())
     within = Span(0, query.through or bus.log.journal.tail.head)
-    return render(
-        "subscription.html",
-        info=info,
-        upcoming=as_messages(bus.subscriptions[name].peek("", PEEKED, 1 << 20)),
-        letters=newest(bus.log, letters, within, PAGE_ROWS, PATIENCE),
-    )
+    try:
+        return show(
+            info=bus.subscriptions.info(name),
+            upcoming=as_messages(chosen.peek("", PEEKED, 1 << 20)),
+            letters=newest(bus.log, letters, within, PAGE_ROWS, PATIENCE),
+            problem=None,
+        )
+    except FileDamagedError as error:
+        return show(problem=error.problem())
 
 
 @page("/ui/subscriptions/<name>/progress", "consume")

@@ -34,6 +34,7 @@ function timeLabels(_plot, ticks, _axis, _space, step) {
 
 function options(element, labels) {
   const bytes = element.dataset.unit === "bytes";
+  const idle = bytes ? 1024 : 4;
   const line = colour(element, "--line");
   const axis = { stroke: colour(element, "--muted"), font: FONT, ticks: { show: false } };
   // With no pointer over the chart, the legend shows the latest values.
@@ -47,7 +48,7 @@ function options(element, labels) {
     stroke: colour(element, COLOURS[index]),
     fill: labels.length <= 2 && !index ? colour(element, COLOURS[index], 0.1) : undefined,
     value: latest(bytes ? size : full.format),
-    points: { show: (plot) => plot.data[0].length < 30, size: 5, fill: colour(element, COLOURS[index]) },
+    points: { show: (plot) => "lines" in element.dataset && plot.data[0].length < 50, size: 5, fill: colour(element, COLOURS[index]) },
   }));
   return {
     width: element.clientWidth,
@@ -56,12 +57,16 @@ function options(element, labels) {
     tzDate: (seconds) => (isLocal() ? new Date(seconds * 1000) : uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC")),
     cursor: { y: false, drag: { x: false }, sync: { key: "time" } },
     legend: { markers: { width: 0, fill: (_plot, index) => series[index - 1].stroke } },
-    scales: { y: { range: (_plot, least, most) => [Math.min(least, 0), most > 0 ? most * 1.1 : 1] } },
+    scales: {
+      x: { range: (_plot, first, last) => [Math.min(first, last - 60), last] },
+      y: { range: (_plot, least, most) => [Math.min(least, 0), most > 0 ? most * 1.1 : idle] },
+    },
     axes: [
-      { ...axis, size: 26, space: 72, grid: { show: false }, values: timeLabels },
+      { ...axis, size: 28, gap: 8, space: 72, grid: { show: false }, values: timeLabels },
       {
         ...axis,
         size: 66,
+        space: 24,
         grid: { stroke: line, width: 1 },
         ...(bytes && { incrs: BINARY_STEPS }),
         values: (_plot, ticks) => ticks.map(bytes ? size : compact.format),
