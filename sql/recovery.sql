@@ -5,8 +5,11 @@
 SELECT count(*) FROM file.messages WHERE seq BETWEEN {first} AND {last};
 
 -- name: read_rows
--- Reads every block in use, and so has DuckDB compare each with its checksum.
-SELECT count(*) FILTER (seq BETWEEN {first} AND {last}), bit_xor(hash(COLUMNS(*))) FROM file.messages;
+-- DuckDB compares each block that it reads with that block's checksum.
+SELECT bit_xor(hash(COLUMNS(*))) FROM file.messages WHERE rowid >= {start} AND rowid < {stop};
+
+-- name: last_row
+SELECT coalesce(max(rowid), 0) FROM file.messages;
 
 -- name: find_seqs
 SELECT seq FROM file.messages WHERE seq IN (SELECT unnest({seqs}));

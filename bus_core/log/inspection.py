@@ -15,7 +15,7 @@ from bus_core.statements import statements
 
 SQL = statements("recovery")
 FILE_ERRORS = (duckdb.Error, duckfile.BusyError, msgspec.DecodeError, UnicodeError, OSError)
-MISSING = "it is missing"
+_STRETCH_BYTES = 96 << 20
 _MACHINE_SIGNS = (
     "Out of Memory",
     *map(os.strerror, (errno.EACCES, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE)),
@@ -62,6 +62,14 @@ def blames_machine(error: Exception) -> bool:
     return isinstance(error, duckfile.BusyError) or any(s in str(error) for s in _MACHINE_SIGNS)
 
 
+def read_through(path: Path) -> None:
+    """In stretches, since DuckDB keeps all that it has read until the file is closed."""
+    [(last,)] = duckfile.run(path, SQL["last_row"])
+    step = last // (path.stat().st_size // _STRETCH_BYTES + 1) + 1
+    for start in range(0, last + 1, step):
+        duckfile.run(path, SQL["read_rows"].format(start=start, stop=start + step))
+
+
 def find_fault(path: Path, held: Contents, depth: Depth, bus_id: str | None = None) -> str | None:
     """What is wrong with the file itself. Trouble with the disk or the machine is raised."""
     try:
@@ -73,11 +81,12 @@ def find_fault(path: Path, held: Contents, depth: Depth, bus_id: str | None = No
             return "its checksum is wrong"
         if bus_id not in (None, label.bus):
             return "it belongs to another bus"
-        reads_rows = depth >= (Depth.ROWS if held.sha256 else Depth.BYTES)
-        query = SQL["read_rows" if reads_rows else "count_rows"]
-        [(count, *_)] = duckfile.run(path, query.format(first=held.first_seq, last=held.last_seq))
+        if depth >= (Depth.ROWS if held.sha256 else Depth.BYTES):
+            read_through(path)
+        query = SQL["count_rows"].format(first=held.first_seq, last=held.last_seq)
+        [(count,)] = duckfile.run(path, query)
     except FILE_ERRORS as error:
         if blames_machine(error):
             raise
-        return "DuckDB cannot read it" if path.exists() else MISSING
+        return "DuckDB cannot read it" if path.exists() else "it is missing"
     return None if count == held.count else f"it holds {count} of its {held.count} messages"

@@ -135,6 +135,7 @@ def _withdraw(file: File, loss: _Loss, log: Log, subscriptions: Subscriptions) -
 
 def give_up(file: File, log: Log, subscriptions: Subscriptions) -> GivenUp:
     journal, catalog, head = log.journal, log.catalog, log.journal.tail.head
+    log.retention.apply()
     # Neither the journal nor the memory may bring its messages back.
     log.archiver.drain()
     journal.tail.release(head, keep_bytes=0)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bus_core.log import duckfile
-from bus_core.log.inspection import FILE_ERRORS, SQL, Contents, blames_machine
+from bus_core.log.inspection import FILE_ERRORS, SQL, Contents, blames_machine, read_through
 
 
 class TopicOutline(NamedTuple):
@@ -43,7 +43,7 @@ def survey(path: Path) -> Survey | str:
     """Reads every row. A string says why that cannot be done."""
     try:
         label, topics = duckfile.read_label(path), outline(path)
-        duckfile.run(path, SQL["read_rows"].format(first=0, last=0))
+        read_through(path)
     except FILE_ERRORS as error:
         if blames_machine(error):
             raise

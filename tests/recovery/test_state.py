@@ -1,0 +1,183 @@
+"""A damaged state stops the start, and can be made anew from the files."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from bus_core.errors import CannotStartError, ConflictError, FileDamagedError
+from bus_core.log import state
+from bus_core.recovery.rebuild import MARGIN, rebuild
+from bus_core.recovery.verify import verify
+from bus_core.statements import migrations
+from tests.recovery import harm
+from tests.recovery.harm import ALL, DAY, HARMS, SEALED, furnish, notices, send
+
+
+def kill(bus):
+    """Leaves the files as `kill -9` would."""
+    image = bus.root.with_name("killed")
+    bus.core.state.alone(lambda _: shutil.copytree(bus.root, image))
+    bus.close()
+    shutil.rmtree(bus.root)
+    image.rename(bus.root)
+
+
+def assert_refused(bus, cause="is damaged"):
+    def kept():
+        found = harm.checksums(bus.root)
+        return {name: found[name] for name in found if not name.endswith(("-shm", "lock"))}
+
+    before = kept()
+    assert {found.path for found in verify(bus.root).damaged} == {"state.sqlite"}
+    with pytest.raises(CannotStartError, match=cause):
+        bus.restart()
+    assert kept().items() >= before.items()
+
+
+@pytest.mark.parametrize("damage", HARMS)
+def test_a_damaged_state_is_refused_and_a_rebuild_goes_on_numbering(bus, damage):
+    furnish(bus)
+    before, cursor, topics = bus.status(), bus.page()["cursor"], bus.topics()
+    bus.close()
+    damage(bus.root / "state.sqlite")
+    assert_refused(bus)
+
+    done = rebuild(bus.root)
+    assert (done.files, done.messages, done.kept_tables) == (4, 8, False)
+    assert verify(bus.root).damaged == []
+    bus.restart()
+    assert (bus.texts(), bus.topics(), notices(bus)) == (ALL, topics, [])
+    assert bus.status()["bus_id"] == before["bus_id"]
+    assert bus.status()["epoch"] != before["epoch"]
+    assert bus.page(409, start=cursor)["code"] == "foreign_cursor"
+    assert bus.http.get(f"/v1/reports/traffic/{DAY}").data == harm.parquet()
+    published = bus.publish("a")
+    assert (published["seq"], published["topic_seq"]) == (9, 5)
+    assert bus.rotate()[0]["path"] == f"stores/a/{DAY}.3.duckdb"
+
+
+def test_files_alone_do_not_begin_again_at_seq_1(bus):
+    furnish(bus)
+    bus.close()
+    for path in bus.root.glob("state.*"):
+        path.unlink()
+    assert_refused(bus, "missing or empty")
+    rebuild(bus.root)
+    bus.restart()
+    assert (bus.texts(), bus.publish("a")["seq"]) == (ALL, 9 + MARGIN)
+
+
+@pytest.mark.parametrize("damage", HARMS)
+@pytest.mark.parametrize("last", ["publishes", "acks"])
+def test_a_damaged_write_ahead_log_is_not_taken_for_a_shorter_one(bus, damage, last):
+    queue = furnish(bus)
+    for _ in range(4):
+        send(bus, "a+") if last == "publishes" else queue.ack(queue.receive(limit=1))
+    kill(bus)
+    damage(bus.root / "state.sqlite-wal")
+    assert_refused(bus, "state.sqlite-wal is damaged or missing")
+
+    assert rebuild(bus.root).kept_tables
+    bus.restart()
+    published = bus.publish("a", "new")
+    assert published["seq"] > 12
+    assert published["topic_seq"] > 8
+    assert bus.texts()[:8] == ALL
+    assert queue.page()["gap"]
+
+
+def test_a_rebuild_keeps_the_blocks_beside_a_damaged_one(bus):
+    queue = furnish(bus)
+    queue.drain()
+    for text in ("a5", "a6", "c1"):
+        send(bus, text)
+    kill(bus)
+    with closing(sqlite3.connect(bus.root / "state.sqlite")) as connection, connection:
+        connection.execute("UPDATE journal SET crc32 = crc32 + 1 WHERE last_seq = 10")
+    assert "block that ends at seq 10" in verify(bus.root).damaged[0].cause
+    with pytest.raises(CannotStartError, match="block that ends at seq 10"):
+        bus.restart()
+
+    done = rebuild(bus.root)
+    assert (done.old_state / "state.sqlite").exists()
+    bus.restart()
+    assert (bus.texts(), queue.drain()) == ([*ALL, "a5", "c1"], ["a5", "c1"])
+    assert queue.info("lag", "missed") == (0, 1)
+    assert bus.publish("a")["topic_seq"] > 6
+
+
+def test_a_rebuild_brings_back_nothing_that_expired_and_reuses_none_of_its_numbers(bus):
+    send(bus, "a1", "a2", "b1", "c1")
+    bus.clock.advance(100)
+    send(bus, "a3", "b2")
+    bus.rotate()
+    bus.call("POST", "/v1/prune", {"store": "a", "before": "50s"})
+    bus.call("POST", "/v1/erase", {"topics": ["c"]})
+    topics = bus.topics()
+    bus.close()
+    rebuild(bus.root)
+    bus.restart()
+    assert (bus.texts(), bus.topics()) == (["b1", "a3", "b2"], topics)
+
+
+def test_a_rebuild_gives_up_no_file_by_itself(bus):
+    furnish(bus)
+    with pytest.raises(CannotStartError, match="Another server"):
+        rebuild(bus.root)
+    with pytest.raises(ConflictError, match="A server is using"):
+        verify(bus.root)
+    bus.close()
+    harm.cut(bus.root / SEALED)
+    with pytest.raises(FileDamagedError, match=SEALED):
+        rebuild(bus.root)
+
+
+def test_a_state_that_is_deleted_under_the_bus_fails_readiness(bus):
+    (bus.root / "state.sqlite-wal").unlink()
+    bus.core.patrol.go_round()
+    assert "state_damaged" in bus.call("GET", "/readyz", status=503)["detail"]
+
+
+def test_a_torn_witness_does_not_stop_the_start(bus):
+    furnish(bus)
+    bus.close()
+    harm.flip(bus.root / "state.witness")
+    assert [found.path for found in verify(bus.root).damaged] == ["state.witness"]
+    bus.restart()
+    assert bus.texts() == ALL
+
+
+def test_a_migration_first_keeps_a_copy_which_an_erasure_deletes(bus, monkeypatch):
+    furnish(bus)
+    send(bus, "a5")
+    kill(bus)
+    present = migrations()
+    copy = bus.root / f"state.version-{len(present)}.sqlite"
+    monkeypatch.setattr(state, "migrations", lambda: [*present, "DELETE FROM journal; nonsense"])
+    with pytest.raises(CannotStartError, match="nonsense"):
+        bus.restart()
+    monkeypatch.setattr(state, "migrations", lambda: [*present, "CREATE TABLE later (x)"])
+    bus.restart()
+    assert bus.texts() == [*ALL, "a5"]
+    assert bus.core.state.read("PRAGMA user_version").fetchall() == [(len(present) + 1,)]
+    with closing(sqlite3.connect(copy)) as old:
+        assert old.execute("PRAGMA user_version").fetchall() == [(len(present),)]
+        assert old.execute("SELECT last_seq FROM journal").fetchall() == [(9,)]
+    bus.call("POST", "/v1/erase", {"topics": ["a"]})
+    assert not copy.exists()
+
+
+def test_a_rebuild_that_is_interrupted_at_any_step_can_be_run_again(bus, clock, monkeypatch):
+    furnish(bus)
+    send(bus, "a5", "c1")
+    kill(bus)
+    with harm.images(monkeypatch, bus.root) as crashes:
+        rebuild(bus.root)
+    assert len(crashes) > 6
+    for image in crashes:
+        rebuild(image)
+        with closing(type(bus)(image, clock)) as again:
+            assert again.texts() == [*ALL, "a5", "c1"]
+            assert again.publish("c")["topic_seq"] > 1
