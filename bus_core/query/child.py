@@ -10,6 +10,7 @@ import threading
 import duckdb
 
 from bus_core.errors import BusError, InvalidSqlError
+from bus_core.no_pandas import keep_pandas_out
 from bus_core.query import scans
 from bus_core.query.protocol import Channel, Job, Outcome, Refusal
 from bus_core.query.sandbox import Sandbox
@@ -43,6 +44,7 @@ def _serve(channel: Channel, connection: duckdb.DuckDBPyConnection) -> None:
 
 def main(descriptor: str, root: str) -> None:
     threading.Thread(target=_die_with_server, daemon=True).start()
+    keep_pandas_out()
     os.nice(_NICENESS)  # Publishing goes first.
     os.chdir(root)  # DuckDB would take `*` or `[` in the root's path for a pattern.
     channel = Channel(socket.socket(fileno=int(descriptor)))

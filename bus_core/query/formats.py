@@ -89,9 +89,9 @@ def _csv(value: str, kind: DuckDBPyType) -> str:
     return f"coalesce({text}, '')"
 
 
-def _collect(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[pa.Table, bool]:
+def _collect(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[pa.Table, bool]:
     batches, room, cut = [], job.memory // _SHARE_OF_MEMORY, False
-    reader = relation.to_arrow_reader(_BATCH_ROWS)
+    reader = relation.to_arrow_reader(min(step, _BATCH_ROWS))
     for batch in reader:
         if cut := batch.nbytes > room:
             fitting = bisect_right(range(1, len(batch)), room, key=lambda n: batch[:n].nbytes)
@@ -116,8 +116,8 @@ def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
     return kind
 
 
-def _write_arrow(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[pa.Buffer, bool]:
-    table, truncated = _collect(relation, job)
+def _write_arrow(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[pa.Buffer, bool]:
+    table, truncated = _collect(relation, job, step)
     table = table.cast(pa.schema([f.with_type(_zoned(f.type, job.zone)) for f in table.schema]))
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -130,13 +130,13 @@ def _values(column: pa.ChunkedArray) -> list[bytes]:
     return values
 
 
-def _write_json(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[bytes, bool]:
+def _write_json(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[bytes, bool]:
     kinds = relation.types
     cells = (
         f"#{place}" if str(kind) == "JSON" else _json(f"#{place}", kind)
         for place, kind in enumerate(kinds, 1)
     )
-    table, truncated = _collect(relation.project(_named(cells)), job)
+    table, truncated = _collect(relation.project(_named(cells)), job, step)
     columns = (
         map(_embedded if str(kind) == "JSON" else Raw, _values(column))
         for kind, column in zip(kinds, table.columns, strict=True)
@@ -150,11 +150,11 @@ def _write_json(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[bytes, boo
     return msgspec.json.encode(answer), truncated
 
 
-def _write_csv(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[bytes, bool]:
+def _write_csv(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[bytes, bool]:
     cells = (_csv(f"#{place}", kind) for place, kind in enumerate(relation.types, 1))
     names = (_csv(literal(name), duckdb.sqltypes.VARCHAR) for name in relation.columns)
     line, heading = (f"concat_ws(',', {', '.join(each)})" for each in (cells, names))
-    table, truncated = _collect(relation.project(line), job)
+    table, truncated = _collect(relation.project(line), job, step)
     with scans.connect() as connection:
         [(first,)] = connection.execute(f"SELECT encode({heading})").fetchall()
     return b"\r\n".join([first, *_values(table.column(0)), b""]), truncated
@@ -164,7 +164,10 @@ def _named(expressions: Iterable[str]) -> str:
     return ", ".join(f"{each} AS c{place}" for place, each in enumerate(expressions))
 
 
-def write(relation: duckdb.DuckDBPyRelation, job: Job) -> tuple[Outcome, bytes | pa.Buffer]:
+def write(
+    relation: duckdb.DuckDBPyRelation, job: Job, step: int
+) -> tuple[Outcome, bytes | pa.Buffer]:
+    """Takes at most `step` rows at once."""
     writer = {wire.ARROW: _write_arrow, wire.JSON: _write_json, CSV: _write_csv}[job.form]
-    body, truncated = writer(relation.limit(job.max_rows + 1), job)
+    body, truncated = writer(relation.limit(job.max_rows + 1), job, step)
     return Outcome(list(map(str, relation.types)), truncated), body

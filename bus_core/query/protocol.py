@@ -7,6 +7,7 @@ A `Refusal` or `Suspects` may come in place of an answer, and ends the exchange.
 
 import socket
 from collections.abc import Iterable
+from datetime import date
 from typing import Any
 
 import msgspec
@@ -57,7 +58,7 @@ class Source(Struct):
 
 class Job(Struct):
     sources: list[Source]
-    reports: dict[str, dict[str, str]]
+    reports: dict[str, dict[date, str]]
     """By name and day, the path of each report that the caller may see."""
     form: str
     max_rows: int

@@ -1,6 +1,5 @@
 """Runs users' SQL."""
 
-from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,9 +11,10 @@ from bus_core import wire
 from bus_core.days import zone_name
 from bus_core.errors import FileDamagedError, TooLargeError
 from bus_core.log.log import Log
-from bus_core.patterns import USER_TOPICS, Patterns
+from bus_core.patterns import Patterns
 from bus_core.query.bodies import Column, Table
 from bus_core.query.protocol import REPORTS, Channel, Job, Needs, Outcome, Suspects
+from bus_core.query.report_tables import ReportTables
 from bus_core.query.snapshot import TABLES, Snapshot
 from bus_core.query.workers import Turn, Workers
 from bus_core.reports.reports import Reports
@@ -60,7 +60,7 @@ class Queries:
     def __init__(self, settings: Settings, log: Log, reports: Reports) -> None:
         self._settings = settings
         self._log = log
-        self._reports = reports
+        self._reports = ReportTables(settings.root, log, reports)
         self.workers = Workers(settings)
         self._described: dict[str, tuple[object, list[Column]]] = {}
 
@@ -88,13 +88,17 @@ class Queries:
         """None if the log turned out to have changed."""
         settings, catalog = self._settings, self._log.catalog
         needs = turn.talk(partial(_ask, query))
+        reports = self._reports.paths(visible)
+        for name in reports:
+            if f"{REPORTS}.{name}" in needs.tables:
+                self._reports.verify(name, reports[name])
         self._log.retention.apply()
         with ExitStack() as pins:
             with gevent.Timeout(turn.seconds_left, turn.too_slow()):
                 snapshot = Snapshot(self._log, sorted(needs.tables & TABLES.keys()), visible, pins)
             job = Job(
                 snapshot.sources,
-                self._report_paths(visible),
+                reports,
                 form,
                 max_rows,
                 zone_name(settings.zone),
@@ -111,35 +115,15 @@ class Queries:
                     raise error
             return None
 
-    def _report_paths(self, visible: Patterns | None) -> dict[str, dict[str, str]]:
-        reports, topics = self._reports, self._log.journal.topics
-        allowed = None
-        if visible is not None:
-            hidden = topics.matching(USER_TOPICS) & ~topics.matching(visible)
-            if hidden.any():
-                # A report that other code made may have been made from other topics.
-                allowed = {
-                    (name, rollup.code)
-                    for name, rollup in reports.rollups.items()
-                    if not (topics.matching(Patterns.parse(rollup.topics)) & hidden).any()
-                }
-        paths: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        for (name, day), made in sorted(reports.made.items()):
-            if allowed is None or (name, made.code) in allowed:
-                paths[name][str(day)] = str(
-                    reports.path(name, day).relative_to(self._settings.root)
-                )
-        return dict(paths)
-
     def schema(self, visible: Patterns | None = None) -> list[Table]:
         """The tables, with their columns and types."""
         versions: dict[str, object] = dict.fromkeys(TABLES)
-        for name, days in self._report_paths(visible).items():
-            made = self._reports.made.items()
-            versions[f'{REPORTS}."{name}"'] = (days, [m for (n, _), m in made if n == name])
+        for name, days in self._reports.paths(visible).items():
+            versions[f'{REPORTS}."{name}"'] = self._reports.versions(name, days)
         tables = []
         for name, version in versions.items():
-            if name not in self._described or self._described[name][0] != version:
+            known, columns = self._described.get(name, (None, []))
+            if known != version or not columns:
                 self._described[name] = (version, self._describe(name, visible))
             tables.append(Table(name.replace('"', ""), self._described[name][1]))
         return tables
@@ -150,5 +134,5 @@ class Queries:
                 f"FROM {table} LIMIT 0", visible=Patterns() if table in TABLES else visible
             )
         except FileDamagedError:
-            return []
+            return []  # The other tables are still listed, and a query of this one gives the cause.
         return list(map(Column, result.table.column_names, result.types))

@@ -60,8 +60,9 @@ class Sandbox:
             return Suspects(causes), b""
         try:
             with closing(self):
-                return formats.write(self._relation(journals), self._job)
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
+                rows = scans.batch_rows(files, self._columns)
+                return formats.write(self._relation(journals), self._job, rows)
+        except scans.FAILURES as error:
             cause = next((relay.failure for relay in self._relays if relay.failure), error)
             relayed = cause is not error
             if isinstance(cause, duckdb.OutOfMemoryException | MemoryError):
@@ -82,11 +83,6 @@ class Sandbox:
             for damage in source.damaged:
                 if damage.detail in message:
                     return FileDamagedError(damage.detail)
-        for path in self._paths:
-            if path.endswith(".parquet") and path in message and path not in self._query.text:
-                return FileDamagedError(
-                    f"The report {path} cannot be read; make it again with `bus rollup --force`."
-                )
         return InvalidSqlError(_LINE_NUMBER.sub(lambda found: " " * len(found[0]), message))
 
     def _relation(self, journals: list[pa.Table]) -> duckdb.DuckDBPyRelation:

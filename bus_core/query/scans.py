@@ -18,10 +18,11 @@ from bus_core.schema import COLUMNS
 from bus_core.statements import literal, statements
 
 SQL = statements("query")
+FAILURES = (duckdb.Error, pa.ArrowException, OSError)
 _SPARE_DESCRIPTORS = 32
 _OPEN_FILE_BYTES = 1 << 20
-_RELAY_BYTES = 8 << 20
-_RELAY_ROWS = 65_536
+_BATCH_BYTES = 8 << 20
+_BATCH_ROWS = 65_536
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -44,6 +45,12 @@ def most_open(memory: int) -> int:
     """How many files a query reads directly. As many again are left for relaying."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return max(min((descriptors - _SPARE_DESCRIPTORS) // 2, memory // _OPEN_FILE_BYTES), 1)
+
+
+def batch_rows(files: Sequence[FilePart], columns: list[str]) -> int:
+    """How many of these files' rows to take at once."""
+    sizes = (file.payload_bytes // file.count for file in files if "payload" in columns)
+    return min(_BATCH_BYTES // max(max(sizes, default=1), 1) + 1, _BATCH_ROWS)
 
 
 def selects(files: Sequence[FilePart]) -> Iterator[str]:
@@ -81,7 +88,7 @@ class Relay:
         self._memory = memory
         self._schema = schema_of(columns)
         self._connections: list[duckdb.DuckDBPyConnection] = []
-        self.failure: duckdb.Error | None = None
+        self.failure: Exception | None = None
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
@@ -97,7 +104,7 @@ class Relay:
             connection.register("topics", self._topics)
             for start in range(0, len(self._files), step):
                 yield from self._read(connection, self._files[start : start + step])
-        except duckdb.Error as error:
+        except FAILURES as error:
             self.failure = error
             raise
 
@@ -106,8 +113,7 @@ class Relay:
     ) -> Iterator[pa.RecordBatch]:
         mixed = any(file.mixed for file in files)
         query = _narrowed(files, self._columns, "topic IN (FROM topics)" if mixed else "true")
-        widest = max(f.payload_bytes // f.count for f in files) * ("payload" in self._columns)
-        rows = min(_RELAY_BYTES // (widest + 1) + 1, _RELAY_ROWS)
+        rows = batch_rows(files, self._columns)
         for batch in connection.sql(query).to_arrow_reader(rows):
             yield batch.cast(self._schema)
 

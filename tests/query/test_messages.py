@@ -4,10 +4,11 @@ from datetime import datetime, timedelta
 import gevent
 import pytest
 
+from bus_core.errors import FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.commit import Publish
 from bus_core.message import Draft
-from tests.query.asking import ask, column, put_report, rows
+from tests.query.asking import ask, column, put_report, rows, seen
 
 pytestmark = pytest.mark.xdist_group("query-messages")
 
@@ -175,7 +176,6 @@ def test_the_list_of_tables_follows_the_reports(bus):
     assert {"name": "data", "type": "JSON"} in tables()["messages"]
     put_report(bus, "order", "2027-01-01", a=[1])
     assert tables()["reports.order"][0] == {"name": "a", "type": "BIGINT"}
-    bus.tick(1)
     put_report(bus, "order", "2027-01-01", b=["x"])
     assert tables()["reports.order"][0] == {"name": "b", "type": "VARCHAR"}
     assert column(bus, "SHOW TABLES") == list(tables())
@@ -217,7 +217,18 @@ def test_a_query_cannot_have_a_sound_file_marked_damaged(bus):
     assert bus.files() == [file]
 
 
-def test_a_damaged_report_is_named(bus):
-    put_report(bus, "sales", "2027-01-01", a=[1])
-    (bus.root / "reports/sales/2027-01-01.parquet").write_bytes(b"not Parquet at all")
-    assert "reports/sales/2027-01-01.parquet" in ask(bus, "FROM reports.sales", 500)["detail"]
+def test_a_damaged_file_is_an_error_to_a_limited_caller_too(bus):
+    bus.batch([{"topic": topic, "text": "x" * 200_000} for topic in ("a.open", "a.closed")])
+    _flip_bits(bus.root / bus.rotate()[0]["path"])
+    with pytest.raises(FileDamagedError):
+        seen(bus, "SELECT payload FROM messages", "a.open")
+    assert seen(bus, "SELECT count(*) FROM messages", "b") == [0]
+
+
+def test_a_report_with_a_changed_byte_is_an_error(bus):
+    put_report(bus, "sales", "2027-01-01", a=["right"])
+    assert column(bus, "SELECT a FROM reports.sales") == ["right"]
+    path = bus.root / "reports/sales/2027-01-01.parquet"
+    path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
+    assert "'sales' for 2027-01-01 is damaged" in ask(bus, "FROM reports.sales", 500)["detail"]
+    assert bus.call("GET", "/v1/sql/tables")["tables"][-1]["columns"] == []
