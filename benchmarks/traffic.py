@@ -50,9 +50,9 @@ def http_head(target: str, content_type: str, length: int) -> Layout:
     return [part if index % 2 else part.encode() for index, part in enumerate(parts)]
 
 
-def http_answered(received: bytes) -> bool:
-    """For answers that are one flat JSON object."""
-    if not received.endswith((b"}", b"}\n")):
+def http_answered(received: bytes, ending: bytes = b"}") -> bool:
+    """By default, for an answer that is one flat JSON object."""
+    if not received.endswith(ending):
         return False
     if not received.startswith(b"HTTP/1.1 200"):
         raise RuntimeError(f"A request was refused: {received!r}")

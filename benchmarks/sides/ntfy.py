@@ -44,7 +44,9 @@ class Ntfy(Side):
         return int(self._cache.execute("SELECT count(*) FROM messages").fetchone()[0])
 
     def answered(self, received: bytes) -> bool:
-        return http_answered(received)
+        """It echoes the message, and a long answer comes in chunks."""
+        chunked = b"Transfer-Encoding: chunked" in received
+        return http_answered(received, b"\r\n0\r\n\r\n" if chunked else b"}\n")
 
     def single(self, widths: dict[str, int]) -> Layout:
         target = f"/events-{{topic}}?tags={':'.join(TAG)}" + (
