@@ -15,5 +15,6 @@ def cause_of(error: BaseException) -> str:
     if "Traceback (most recent call last)" in text and (raised := _PYTHON_ERROR.findall(text)):
         return str(raised[-1])
     if type(error).__module__.startswith(("pyspark", "py4j")):
+        text = text.rpartition("Job aborted due to stage failure: ")[2]
         return " ".join(re.split(r";\n|\n\s*(?:at |== |JVM stacktrace)", text)[0].split())
     return f"{type(error).__name__}: {text}"

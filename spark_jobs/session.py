@@ -37,6 +37,9 @@ def _defaults(master: str, scratch: Path) -> dict[str, str]:
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.memory": "2g",
+            # A rollup that needs more memory must not take the application down with it.
+            "spark.driver.maxResultSize": "512m",
+            "spark.executor.killOnFatalError.depth": "0",
             "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         }
     return conf
@@ -61,7 +64,9 @@ def spark_session(master: str, conf: Mapping[str, str]) -> Iterator[SparkSession
         try:
             spark = builder.getOrCreate()
         except Exception as error:  # Py4J passes on whatever Java threw.
-            raise CannotStartError(f"Spark did not start on {master}: {cause_of(error)}") from None
+            gave_up = "stopped SparkContext" in str(error)
+            cause = "its master does not answer." if gave_up else cause_of(error)
+            raise CannotStartError(f"Spark did not start on {master}: {cause}") from None
         try:
             register(spark)
             yield spark
