@@ -72,9 +72,7 @@ def here(endpoint: str | None = None, **changes: object) -> str:
     """This request's address with some parameters changed. None takes one away."""
     given: dict[str, Any] = request.args.to_dict(flat=False) | (request.view_args or {}) | changes
     given.pop("token", None)
-    # Werkzeug would take a parameter that starts with `_` for one of its own options.
-    kept = {name: value for name, value in given.items() if not name.startswith("_")}
-    return url_for(endpoint or str(request.endpoint), **kept)
+    return url_for(endpoint or str(request.endpoint), **given)
 
 
 def show_problem(error: BusError) -> Response:
