@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := bus_core web dags spark_jobs benchmarks
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench kills crashes soak
 
 run: .venv/.pipeline
 	$(BIN)/bus up
@@ -16,7 +16,17 @@ lint: .venv/.dev
 	$(BIN)/mypy $(SOURCE)
 
 bench: .venv/.dev
+	$(BIN)/python -m benchmarks.programs
 	$(BIN)/python -m benchmarks $(ROWS)
+
+kills: .venv/.dev
+	$(BIN)/python -m tests.faults.history 200
+
+crashes: .venv/.dev
+	EVERY_CRASH_POINT=1 $(BIN)/pytest tests/faults/test_crash_points.py
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.faults.soak 20
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -121,7 +121,7 @@ def test_every_crash_point_recovers_and_so_does_every_crash_during_that_recovery
         live(bus, images)
     bus.close()
     assert len(images.taken) > 40
-    # `make faults` crashes again in every recovery, which takes minutes.
+    # `make crashes` crashes again in every recovery, which takes minutes.
     step = 1 if os.environ.get("EVERY_CRASH_POINT") else 20
     checked = sum(
         recover(image, promised, crash_again=index % step == step // 2)
