@@ -49,3 +49,13 @@ ON CONFLICT DO UPDATE SET number = max(number, excluded.number);
 
 -- name: add_missed
 UPDATE queues SET missed = missed + 1 WHERE position < ? OR id IN (SELECT queue FROM entries);
+
+-- name: schema
+SELECT name, sql FROM sqlite_schema ORDER BY name;
+
+-- name: counters_agree
+SELECT (SELECT total(count) FROM topics) = (SELECT total(count) FROM stores)
+   AND (SELECT total(bytes) FROM topics) = (SELECT total(bytes) FROM stores)
+   AND (SELECT count(*) = ifnull(max(id), -1) + 1 FROM topics)
+   AND (SELECT count(*) = ifnull(max(id), -1) + 1 FROM stores)
+   AND NOT EXISTS (SELECT 1 FROM stores WHERE typeof(floor_seq) != 'integer' OR floor_seq > ? + 1);

@@ -129,8 +129,8 @@ class Patrol:
         for name in self._lost_state:
             yield Notice(
                 "state_damaged",
-                f"{name} was deleted or replaced under the running bus. Stop the bus cleanly, "
-                "which moves all messages to files, and then run `bus verify`.",
+                f"{name} was deleted or replaced under the running bus. Run `bus rotate`, "
+                "which moves all messages to files. Then stop the bus, and run `bus verify`.",
                 blocking=True,
             )
         for damage in self.damaged():

@@ -3,18 +3,26 @@
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
+
+from bus_core import codec
 from bus_core.log import block as blocks
 from bus_core.log.block import Block
 from bus_core.log.catalog import Contents, file_path
+from bus_core.log.cursor import parse_cursor
+from bus_core.log.inspection import SQL
 from bus_core.log.state import STATE_FILE
 from bus_core.log.stores import folder_name
+from bus_core.log.tally import TALLY
 from bus_core.schema import distinct
-from bus_core.statements import statements
+from bus_core.settings import Limits
+from bus_core.statements import migrations, statements
+from bus_core.subscriptions.bodies import SubscriptionSettings
 
 LOG = statements("log")
 STATE_ERRORS = (sqlite3.Error, ValueError, TypeError, LookupError)
@@ -43,6 +51,27 @@ def state_copy(root: Path) -> Iterator[Path]:
             if (root / name).exists():
                 shutil.copyfile(root / name, Path(folder, name))
         yield Path(folder, STATE_FILE)
+
+
+def table_faults(state: sqlite3.Connection) -> Iterator[str]:
+    """What the tables themselves show to be wrong. SQLite checks only their structure."""
+    [(version,)] = state.execute("PRAGMA user_version")
+    with closing(sqlite3.connect(":memory:")) as fresh:
+        fresh.executescript("\n".join(migrations()[:version]))
+        if not set(fresh.execute(SQL["schema"])) <= set(state.execute(SQL["schema"])):
+            yield "its tables are not those of its format version"
+    [(_, head)] = state.execute(SQL["progress"])
+    if state.execute(SQL["counters_agree"], (head,)).fetchall() != [(1,)]:
+        yield "the counters of its topics and stores disagree"
+    for _, _, _, limits, *_ in state.execute(LOG["stores"]):
+        codec.from_json(limits, Limits)
+    for _, settings, origin in state.execute(statements("subscriptions")["subscriptions"]):
+        codec.from_json(settings, SubscriptionSettings)
+        parse_cursor(origin)
+    for record in file_records(state):
+        tallies = [np.frombuffer(row[0], TALLY) for row in state.execute(LOG["tally"], [record.id])]
+        if record.contents.count not in (0, sum(tally["count"].sum() for tally in tallies)):
+            yield f"its two records of {record.path} disagree"
 
 
 def journal_blocks(state: sqlite3.Connection) -> Iterator[Block | str]:

@@ -11,7 +11,7 @@ from bus_core.log.block import Block
 from bus_core.log.inspection import SQL
 from bus_core.log.state import format_version, open_to_read
 from bus_core.log.witness import testimony
-from bus_core.recovery.records import LOG, STATE_ERRORS, journal_blocks, state_copy
+from bus_core.recovery.records import LOG, STATE_ERRORS, journal_blocks, state_copy, table_faults
 
 # The files say these better. And a remembered answer would call a lost message a duplicate.
 _MADE_ANEW = {"bus", "commits", "epochs", "journal", "files", "file_tallies", "producers", "ids"}
@@ -52,7 +52,8 @@ def salvage(root: Path) -> Salvage:
             for block in journal_blocks(state):
                 found.blocks += [block] if isinstance(block, Block) else []
         unchanged = not witnessed or witnessed.sha256 in ("", disk.checksum(copy))
-        if unchanged and state.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]:
+        whole = state.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
+        if unchanged and whole and not any(table_faults(state)):
             found.tables = _tables(state)
             [(found.bus_id, found.counted_seq, *_)] = state.execute(LOG["bus"])
             [(_, found.head)] = state.execute(SQL["progress"])

@@ -1,31 +1,25 @@
 """Checks a store root that no server is using, or a backup. It changes nothing."""
 
-import sqlite3
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-
-import numpy as np
 
 from bus_core import disk
 from bus_core.errors import ConflictError, NotFoundError
 from bus_core.log.inspection import FILE_ERRORS, Contents, Depth, find_fault
 from bus_core.log.state import RESTORING_FILE, STATE_FILE, STORE_FILES, open_to_read, state_fault
-from bus_core.log.tally import TALLY
 from bus_core.log.witness import WITNESS_FILE, testimony
 from bus_core.recovery.backup_folder import BackupFolder, checksum_fault, locked
 from bus_core.recovery.bodies import Damage, Verified
-from bus_core.recovery.records import LOG, STATE_ERRORS, file_records, journal_blocks, state_copy
+from bus_core.recovery.records import (
+    LOG,
+    STATE_ERRORS,
+    file_records,
+    journal_blocks,
+    state_copy,
+    table_faults,
+)
 from bus_core.recovery.survey import survey
 from bus_core.statements import statements
-
-
-def _state_faults(state: sqlite3.Connection) -> Iterator[str]:
-    yield from (found for found in journal_blocks(state) if isinstance(found, str))
-    for record in file_records(state):
-        tallies = [np.frombuffer(row[0], TALLY) for row in state.execute(LOG["tally"], [record.id])]
-        if record.contents.count not in (0, sum(tally["count"].sum() for tally in tallies)):
-            yield f"its two records of {record.path} disagree"
 
 
 def _file_fault(path: Path, held: Contents | None, bus_id: str | None) -> str | None:
@@ -49,7 +43,8 @@ def _verify_root(root: Path, copy: Path) -> Verified:
             [(bus_id, *_)] = state.execute(LOG["bus"])
             reports = state.execute(statements("reports")["reports"]).fetchall()
             records = {record.path: record.contents for record in file_records(state)}
-            faults += _state_faults(state)
+            faults += [found for found in journal_blocks(state) if isinstance(found, str)]
+            faults += table_faults(state)
     except STATE_ERRORS as error:
         faults = faults or [f"it cannot be read: {error}"]
     damaged = [Damage(STATE_FILE, fault) for fault in faults]

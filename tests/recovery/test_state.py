@@ -108,6 +108,27 @@ def test_a_rebuild_keeps_the_blocks_beside_a_damaged_one(bus):
     assert bus.publish("a")["topic_seq"] > 6
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE stores SET floor_seq = 4096",
+        "UPDATE topics SET count = count + 4",
+        "UPDATE files SET count = count + 4",
+        "UPDATE subscriptions SET settings = replace(settings, 'mode', 'mofe')",
+        "ALTER TABLE queues RENAME told TO tole",
+    ],
+)
+def test_wrong_tables_in_a_state_with_no_checksum_are_found_and_not_kept(bus, change):
+    furnish(bus)
+    kill(bus)
+    with closing(sqlite3.connect(bus.root / "state.sqlite")) as connection, connection:
+        connection.execute(change)
+    assert verify(bus.root).damaged[0].path == "state.sqlite"
+    assert not rebuild(bus.root).kept_tables
+    bus.restart()
+    assert bus.texts() == ALL
+
+
 def test_a_rebuild_brings_back_nothing_that_expired_and_reuses_none_of_its_numbers(bus):
     send(bus, "a1", "a2", "b1", "c1")
     bus.clock.advance(100)
@@ -134,10 +155,19 @@ def test_a_rebuild_gives_up_no_file_by_itself(bus):
         rebuild(bus.root)
 
 
-def test_a_state_that_is_deleted_under_the_bus_fails_readiness(bus):
-    (bus.root / "state.sqlite-wal").unlink()
+@pytest.mark.parametrize("name", ["state.sqlite", "state.sqlite-wal"])
+def test_a_state_that_is_deleted_under_the_bus_fails_readiness_and_loses_no_message(bus, name):
+    send(bus, "a1")
+    (bus.root / name).unlink()
+    send(bus, "a2")
     bus.core.patrol.go_round()
     assert "state_damaged" in bus.call("GET", "/readyz", status=503)["detail"]
+    bus.rotate()
+    bus.close()
+    if verify(bus.root).damaged:
+        rebuild(bus.root)
+    bus.restart()
+    assert bus.texts() == ["a1", "a2"]
 
 
 def test_a_torn_witness_does_not_stop_the_start(bus):
