@@ -1,7 +1,7 @@
 """Readers that wait for a publish, indexed so that a publish wakes only those that it concerns."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gevent.event import Event
 
@@ -16,6 +16,8 @@ class Waiters:
         self._by_prefix: dict[str, dict[Pattern, set[Event]]] = {}
         self._prefix_lengths: Counter[int] = Counter()
         self.closed = False
+        self.confirm: Callable[[], None] = lambda: None
+        """Called by a reader before and after it waits. It raises if the reader may not go on."""
 
     def __len__(self) -> int:
         return len(self._all)
@@ -24,6 +26,7 @@ class Waiters:
         self, timeout: float, patterns: Iterable[Pattern] = (), event: Event | None = None
     ) -> None:
         """Until a matching topic gets a message, `event` is set, time is up or the server stops."""
+        self.confirm()
         if len(self._all) >= self._most:
             raise TooManyWaitersError(
                 f"{self._most} readers are waiting already. Retry shortly, or raise max_waiters."
@@ -44,6 +47,7 @@ class Waiters:
                     events.discard(event)
                     if not events:
                         self._drop(pattern)
+        self.confirm()
 
     def _drop(self, pattern: Pattern) -> set[Event]:
         group, length = self._by_prefix[pattern.prefix], len(pattern.prefix)
@@ -65,7 +69,10 @@ class Waiters:
                     for event in self._drop(pattern):
                         event.set()
 
-    def close(self) -> None:
-        self.closed = True
+    def wake_all(self) -> None:
         for event in self._all:
             event.set()
+
+    def close(self) -> None:
+        self.closed = True
+        self.wake_all()
