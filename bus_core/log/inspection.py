@@ -15,7 +15,7 @@ from bus_core.statements import statements
 
 SQL = statements("recovery")
 FILE_ERRORS = (duckdb.Error, duckfile.BusyError, msgspec.DecodeError, UnicodeError, OSError)
-_STRETCH_BYTES = 96 << 20
+_STRETCH_BYTES = 32 << 20
 _MACHINE_SIGNS = (
     "Out of Memory",
     *map(os.strerror, (errno.EACCES, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE)),
