@@ -9,7 +9,7 @@ const REFRESH_MS = 3000;
 const FONT = "11px Inter, sans-serif";
 const DAY = 86_400;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
-const full = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const full = new Intl.NumberFormat("en", { maximumFractionDigits: 0, maximumSignificantDigits: 3, roundingPriority: "morePrecision" });
 const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 const drawn = new Map();
 
@@ -34,6 +34,8 @@ function timeLabels(_plot, ticks, _axis, _space, step) {
 
 function options(element, labels) {
   const bytes = element.dataset.unit === "bytes";
+  const fixed = "lines" in element.dataset;
+  const shortest = fixed ? 6 * 3600 : 60;
   const idle = bytes ? 1024 : 4;
   const line = colour(element, "--line");
   const axis = { stroke: colour(element, "--muted"), font: FONT, ticks: { show: false } };
@@ -48,7 +50,7 @@ function options(element, labels) {
     stroke: colour(element, COLOURS[index]),
     fill: labels.length <= 2 && !index ? colour(element, COLOURS[index], 0.1) : undefined,
     value: latest(bytes ? size : full.format),
-    points: { show: (plot) => "lines" in element.dataset && plot.data[0].length < 50, size: 5, fill: colour(element, COLOURS[index]) },
+    points: { show: (plot) => fixed && plot.data[0].length < 50, size: 6, fill: colour(element, COLOURS[index]) },
   }));
   return {
     width: element.clientWidth,
@@ -58,7 +60,7 @@ function options(element, labels) {
     cursor: { y: false, drag: { x: false }, sync: { key: "time" } },
     legend: { markers: { width: 0, fill: (_plot, index) => series[index - 1].stroke } },
     scales: {
-      x: { range: (_plot, first, last) => [Math.min(first, last - 60), last] },
+      x: { range: ({ data: [times] }) => [Math.min(times[0], times.at(-1) - shortest), times.at(-1)] },
       y: { range: (_plot, least, most) => [Math.min(least, 0), most > 0 ? most * 1.1 : idle] },
     },
     axes: [
