@@ -13,6 +13,8 @@ from . import views
 from .formats import FILTERS
 from .pages import PAGES, here, protect, show_problem
 
+__all__ = ["PAGES", "register"]
+
 
 def register(app: Flask, bus: Bus) -> None:
     for module in pkgutil.iter_modules(views.__path__):
