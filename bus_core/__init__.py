@@ -19,8 +19,9 @@ def connect_async(
     token: str | None = None,
     timeout: float = 60,
     retry_for: float = 30,
+    ca: str | os.PathLike[str] | None = None,
 ) -> "AsyncClient":
     """As `connect`, for asyncio."""
     from bus_core.client.asynchronous import AsyncClient  # noqa: PLC0415
 
-    return AsyncClient(where, token, timeout, retry_for)
+    return AsyncClient(where, token, timeout, retry_for, ca)

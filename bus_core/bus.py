@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Self
 
 from bus_core import disk
+from bus_core.access.tokens import Tokens
 from bus_core.bodies import Notice, Status
 from bus_core.clock import Clock, SteadyClock
 from bus_core.days import zone_name
@@ -28,6 +29,7 @@ from bus_core.units import format_duration
 
 VERSION = version("bus-core")
 _ANNOUNCE_INTERVAL = 5.0
+_TOKEN_INTERVAL = 0.5
 
 
 class Bus:
@@ -36,9 +38,11 @@ class Bus:
         self.clock = SteadyClock(clock or Clock())
         with ExitStack() as resources:
             resources.enter_context(disk.lock_root(settings.root))
+            disk.make_private(settings.root)
             self.state = State(settings.root)
             resources.callback(self.state.close)
             self.log = Log(settings, self.state, self.clock, resources)
+            self.tokens = Tokens(settings, self.state, self.log.waiters)
             self.subscriptions = Subscriptions(
                 self.state, self.log, self.clock, settings.subscriptions
             )
@@ -56,6 +60,7 @@ class Bus:
             self.metrics = Metrics(self.log, self.subscriptions, self.clock)
             self._chores = [self.log.archiver.chore, self.log.housekeeper, self.subscriptions.chore]
             self._resources = resources.pop_all()
+        self._start("doorkeeper", self.tokens.read, _TOKEN_INTERVAL)
 
     def start_system_topics(self) -> None:
         """From now on the bus samples itself, and publishes to `!system/*`, which takes seqs."""

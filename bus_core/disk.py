@@ -4,13 +4,18 @@ import errno
 import fcntl
 import hashlib
 import os
+import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from bus_core.errors import BusError, CannotStartError, DiskFullError, StorageFailedError
 
 ROOT_IN_USE = "is using the store root"
+_OURS = re.compile(
+    r"state\..+|(serve\.)?lock|stores|reports|snapshots|airflow|run|bus\.toml|lost\+found"
+)
 
 
 def sync(path: Path) -> None:
@@ -27,6 +32,17 @@ def make_folder(path: Path) -> None:
         make_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
         sync(path.parent)
+
+
+def make_private(root: Path) -> None:
+    """Closes a store root to other users. One that holds other things too is left as it is."""
+    found = list(root.iterdir())
+    ours = [path for path in found if _OURS.fullmatch(path.name)]
+    for path in [*ours, root] if ours == found else ours:
+        # It may have just gone, or belong to another user, as a mounted volume can.
+        with suppress(FileNotFoundError, PermissionError):
+            if path.name != "bus.toml" and (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)
 
 
 def replace(draft: Path, path: Path) -> None:

@@ -169,6 +169,10 @@ class UnreachableError(BusError, code="unreachable", status=503):
     """The client cannot reach the server."""
 
 
+class UntrustedServerError(BusError, code="untrusted_server", status=500):
+    """The client does not trust the server's certificate."""
+
+
 class NotStoredError(BusError, code="not_stored", status=500):
     """The client's producer could not store some messages."""
 

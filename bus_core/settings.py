@@ -1,5 +1,6 @@
 """The server's settings: flags beat `BUS_*` variables, which beat `bus.toml`."""
 
+import ipaddress
 import os
 import tomllib
 from collections import Counter
@@ -64,6 +65,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_message_size: Size = Size(16 << 20)
     max_request_size: Size = Size(64 << 20)
     max_bytes_in_flight: Size = Size(256 << 20)
+    upload_timeout: Duration = Duration(60)
     max_waiters: Positive = 20_000
     max_topics: Positive = 1_000_000
     max_stores: Positive = 10_000
@@ -84,6 +86,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.utc_offset and self.timezone:
             raise ValueError("set `utc_offset` or `timezone`, not both")
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("set both `tls_cert` and `tls_key`, or neither")
+        if self.tls_cert and self.address.startswith("unix:"):
+            raise ValueError("a Unix socket takes no `tls_cert`")
         for name, check in (
             ("address", parse_address),
             ("utc_offset", days.parse_offset),
@@ -115,12 +121,26 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return days.parse_offset(self.utc_offset or "Z")
 
     @property
+    def is_local(self) -> bool:
+        """Whether this machine alone can reach the address."""
+        address = parse_address(self.address)
+        return isinstance(address, Path) or is_loopback(address[0])
+
+    @property
     def url(self) -> str:
         """Where a client on this machine finds the server."""
         if isinstance(address := parse_address(self.address), Path):
             return self.address
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address[0], address[0])
-        return f"http://{f'[{host}]' if ':' in host else host}:{address[1]}"
+        scheme = "https" if self.tls_cert else "http"
+        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{address[1]}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def parse_address(address: str) -> tuple[str, int] | Path:

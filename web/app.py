@@ -3,6 +3,7 @@
 import importlib
 import logging
 import pkgutil
+import traceback
 
 from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
@@ -14,6 +15,8 @@ from bus_core.errors import BusError, InvalidRequestError, MethodNotAllowedError
 
 from . import api, ui
 from .cors import Cors
+from .door import Door, Rule
+from .flight import Flight
 from .incoming import accepted
 from .lean import LeanFlask
 from .metered import Metered
@@ -45,7 +48,9 @@ def _answer_error(error: Exception) -> Response:
         return response
     if isinstance(error, HTTPException):
         return problem(InvalidRequestError(error.description or error.name))
-    logger.error("%s %s failed", request.method, request.url_rule, exc_info=error)
+    # The error's own text may quote a payload or a token, so the log gets only where it arose.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("%s %s failed\n%s%s", request.method, request.url_rule, frames, type(error))
     return problem(BusError("This is a fault in bus-core. The server's log has the details."))
 
 
@@ -56,15 +61,19 @@ def create_app(bus: Bus) -> Flask:
     app.register_error_handler(Exception, _answer_error)
     for module in pkgutil.iter_modules(api.__path__):
         importlib.import_module(f"{api.__name__}.{module.name}")
-    blueprint = Blueprint("api", __name__)
+    blueprint, door = Blueprint("api", __name__), Door(bus)
+    app.before_request(door.admit)
     for route in ROUTES:
+        door.rules[f"api.{route.view.__name__}"] = Rule(route.action)
         blueprint.add_url_rule(
             route.path, route.view.__name__, route.bind(bus), methods=[route.method]
         )
     if bus.settings.cors_origins:
-        blueprint.after_request(Cors(bus.settings.cors_origins).allow)
+        blueprint.after_request(Cors(door.sites).allow)
     app.register_blueprint(blueprint)
     ui.register(app, bus)
-    metered = Metered(app.wsgi_app, bus.metrics.counters)
+    for page in ui.PAGES:
+        door.rules[f"ui.{page.view.__name__}"] = Rule("admin", linkable=True)
+    metered = Metered(Flight(app.wsgi_app, bus.settings), bus.metrics.counters)
     app.wsgi_app = under_prefix(metered, bus.settings.url_prefix)  # type: ignore[assignment]
     return app

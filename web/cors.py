@@ -1,8 +1,8 @@
 """Lets pages from the configured origins call the API."""
 
-from collections.abc import Iterable
-
 from flask import Response, request
+
+from .sites import Sites
 
 _EXPOSED = "Bus-Cursor, Bus-Gap, Bus-Count, Bus-Ended, Retry-After, Content-Disposition"
 _PREFLIGHT_SECONDS = "3600"
@@ -11,13 +11,13 @@ _PREFLIGHT_SECONDS = "3600"
 class Cors:
     """Credentials are never allowed, so a page has only the rights of a token that it holds."""
 
-    def __init__(self, origins: Iterable[str]) -> None:
-        self._origins = {origin.lower().rstrip("/") for origin in origins}
+    def __init__(self, sites: Sites) -> None:
+        self._sites = sites
 
     def allow(self, response: Response) -> Response:
         headers, origin = response.headers, request.headers.get("Origin")
         headers.add("Vary", "Origin")
-        if origin and not self._origins.isdisjoint((origin, "*")):
+        if origin and self._sites.is_invited(origin):
             headers["Access-Control-Allow-Origin"] = origin
             headers["Access-Control-Expose-Headers"] = _EXPOSED
             if request.method == "OPTIONS":

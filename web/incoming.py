@@ -10,11 +10,12 @@ from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header, unquote_header_value
 
 from bus_core import codec, wire
+from bus_core.access.caller import CALLER
 from bus_core.errors import InvalidMessageError, InvalidRequestError, TooLargeError
 from bus_core.units import format_size
 from bus_core.wire.texts import as_text, unreadable
 
-from .chunked import read_chunked
+from .flight import transfer
 from .packing import unpack
 
 T = TypeVar("T")
@@ -61,6 +62,11 @@ def _query_pairs(query: str) -> list[tuple[str, str]]:
     return pairs
 
 
+def query_value(environ: WSGIEnvironment, name: str) -> str | None:
+    query = environ.get("QUERY_STRING", "")
+    return dict(_query_pairs(query)).get(name) if f"{name}=" in query else None
+
+
 def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
     """A misspelt parameter would change the answer silently, so it is refused."""
     repeats = _repeats(cast(type, kind))
@@ -83,18 +89,20 @@ def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
 
 def read_body(environ: WSGIEnvironment, most: int) -> bytes:
     """The whole body, decompressed."""
-    declared, stream = environ.get("CONTENT_LENGTH", ""), environ["wsgi.input"]
+    declared, own = environ.get("CONTENT_LENGTH", ""), transfer(environ)
     length = int(declared) if declared.isdecimal() else 0
     if not length and "HTTP_TRANSFER_ENCODING" in environ:
-        body = read_chunked(stream, most)
+        body = own.read_chunked(environ, most)
     else:
-        body = stream.read(length) if 0 < length <= most else b""
+        body = own.read(environ, length) if 0 < length <= most else b""
     if length > most or len(body) > most:
         raise TooLargeError(f"The body is larger than max_request_size ({format_size(most)}).")
-    if len(body) < length:
-        raise InvalidRequestError("The body ended before its Content-Length. Nothing was stored.")
-    coding = environ.get("HTTP_CONTENT_ENCODING")
-    return unpack(body, coding, most) if coding else body
+    own.upload.hold(len(body))
+    if coding := environ.get("HTTP_CONTENT_ENCODING"):
+        body = unpack(body, coding, most)
+        own.upload.hold(len(body))
+    CALLER.get().require_standing()
+    return body
 
 
 def json_body(environ: WSGIEnvironment, kind: type[T], most: int) -> T:

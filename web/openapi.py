@@ -18,6 +18,11 @@ from .routes import Route
 
 Json = dict[str, Any]
 _PATH_PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
+_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "basic": {"type": "http", "scheme": "basic", "description": "The token is the password."},
+    "query": {"type": "apiKey", "in": "query", "name": "token", "description": "Never `admin`."},
+}
 # msgspec writes defaults into a schema without asking for a hook, and ours may be Scalars.
 vars(_json_schema)["to_builtins"] = lambda default, **_: codec.to_builtins(default)
 
@@ -110,6 +115,8 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
         "parameters": _parameters(route, schemas),
         "responses": _responses(route, schemas),
     }
+    if route.action == "anyone":
+        operation["security"] = []
     body = route.hints.get("body")
     if takes := ({wire.JSON: body} if body else {}) | route.takes:
         operation["requestBody"] = {"content": schemas.content(takes)}
@@ -133,7 +140,9 @@ def document(routes: Iterable[Route]) -> Json:
             "openapi": "3.1.0",
             "info": {"title": "bus-core", "version": VERSION},
             "paths": paths,
-            "components": {"schemas": components},
+            # The empty one is for a bus that has no token.
+            "security": [*({name: []} for name in _SCHEMES), {}],
+            "components": {"schemas": components, "securitySchemes": _SCHEMES},
         }
     )
     return described

@@ -10,7 +10,7 @@ from flask import Response, send_file
 from werkzeug import datastructures
 
 from bus_core import codec, wire
-from bus_core.errors import BusError
+from bus_core.errors import BusError, UnauthorizedError
 
 from .packing import WORTH_PACKING, coded_as, coding_for, pack
 
@@ -74,9 +74,14 @@ def respond(environ: WSGIEnvironment, answer: object) -> Response:
     return _ShortJson(body) if len(body) < WORTH_PACKING else compressed(environ, reply(body))
 
 
+def error_headers(error: BusError) -> Headers:
+    if isinstance(error, UnauthorizedError):
+        return [("WWW-Authenticate", 'Bearer realm="bus-core"')]
+    return [("Retry-After", "1")] if error.retryable else []
+
+
 def problem(error: BusError) -> Response:
-    headers = [("Retry-After", "1")] if error.retryable else []
-    return reply(codec.to_json(error.problem()), wire.PROBLEM, headers, error.status)
+    return reply(codec.to_json(error.problem()), wire.PROBLEM, error_headers(error), error.status)
 
 
 def as_download(name: str) -> Headers:

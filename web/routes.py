@@ -8,19 +8,22 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from flask import Response, request
 
+from bus_core.access.caller import CALLER
+from bus_core.access.grants import Action as Action
 from bus_core.bus import Bus
 from bus_core.errors import ShuttingDownError
 
 from .incoming import json_body, parse_query, path_value
 from .outgoing import respond
 
-Action = Literal["anyone", "publish", "read", "consume", "sql", "pipeline", "admin"]
+Need = Action | Literal["token", "anyone"]
+"""What a token must allow; or that any token will do; or that none is needed."""
 View = TypeVar("View", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class Route:
-    """A view takes `bus`, then any of `query`, `body` (JSON) and the path's parameters.
+    """A view takes `bus`, then any of `caller`, `query`, `body` (JSON) and the path's parameters.
 
     It returns a Response, None (204) or a value to send as JSON.
     """
@@ -28,8 +31,7 @@ class Route:
     method: str
     path: str
     view: Callable[..., Any]
-    action: Action
-    """What a token must allow."""
+    action: Need
     takes: dict[str, Any]
     """By media type, the type of a body that the view reads itself."""
     gives: dict[str, Any]
@@ -42,13 +44,15 @@ class Route:
     def bind(self, bus: Bus) -> Callable[..., Response]:
         hints, view = self.hints, self.view
         query_type, body_type = hints.get("query"), hints.get("body")
-        changes = self.method != "GET"
+        changes, asks_who = self.method != "GET", "caller" in hints
 
         def dispatch(**in_path: str) -> Response:
             if bus.stopping:
                 raise ShuttingDownError("The server is stopping. Retry shortly.")
             environ = request.environ
             given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
+            if asks_who:
+                given["caller"] = CALLER.get()
             if query_type:
                 given["query"] = parse_query(environ, query_type)
             elif changes:  # An ignored `dry_run` must not delete anything.
@@ -66,7 +70,7 @@ ROUTES: list[Route] = []
 def route(
     method: str,
     path: str,
-    action: Action,
+    action: Need,
     takes: dict[str, Any] | None = None,
     gives: dict[str, Any] | None = None,
 ) -> Callable[[View], View]:

@@ -3,14 +3,16 @@
 import contextlib
 import os
 import resource
+import shlex
 import signal
 import socket
+import ssl
 from functools import partial
 from pathlib import Path
 from wsgiref.types import WSGIApplication
 
 from granian import Granian
-from granian.constants import HTTPModes, Interfaces, PyRuntimes
+from granian.constants import HTTPModes, Interfaces, PyRuntimes, SSLProtocols
 from granian.log import LogLevels
 
 from bus_core import disk
@@ -22,14 +24,42 @@ _SPARE_CONNECTIONS = 4096
 _KILL_AFTER = 10
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, pipeline_token: str | None = None) -> None:
     """Runs until SIGTERM or SIGINT."""
+    if not settings.is_local:
+        _check_tokens(settings)
     # The worker locks the data. This lock keeps a second server from taking over the address.
     with disk.lock_root(settings.root, "serve.lock"):
-        _supervise(settings)
+        _supervise(settings, pipeline_token)
 
 
-def _supervise(settings: Settings) -> None:
+def _check_tokens(settings: Settings) -> None:
+    from bus_core.access import keyring  # noqa: PLC0415
+
+    if not keyring.listed(settings.root):
+        raise CannotStartError(
+            f"Other machines could reach {settings.address}, and this bus has no token. Make one "
+            f"with `{keyring.HOW_TO_MAKE_ONE} {shlex.quote(str(settings.root))}`, or listen on "
+            "127.0.0.1."
+        )
+
+
+def _tls_files(settings: Settings) -> tuple[Path, Path] | tuple[None, None]:
+    if not (settings.tls_cert and settings.tls_key):
+        return None, None
+    cert, key = Path(settings.tls_cert).expanduser(), Path(settings.tls_key).expanduser()
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise CannotStartError(
+            f"Cannot use tls_cert {cert} and tls_key {key}: {error.strerror}. They must be a "
+            "certificate and its key in PEM, with no passphrase."
+        ) from None
+    return cert, key
+
+
+def _supervise(settings: Settings, pipeline_token: str | None) -> None:
+    cert, key = _tls_files(settings)
     address = parse_address(settings.address)
     if isinstance(address, Path):
         address.unlink(missing_ok=True)
@@ -49,6 +79,9 @@ def _supervise(settings: Settings) -> None:
         py_runtime=PyRuntimes.gevent,
         http=HTTPModes.http1,
         websockets=False,
+        ssl_cert=cert,
+        ssl_key=key,
+        ssl_protocol_min=SSLProtocols.tls12,
         backlog=_SPARE_CONNECTIONS,
         backpressure=settings.max_waiters + _SPARE_CONNECTIONS,
         workers_kill_timeout=_KILL_AFTER,
@@ -56,7 +89,7 @@ def _supervise(settings: Settings) -> None:
     )
     # Granian answers SIGHUP with a second worker, which could not share the store root.
     server.on_startup(lambda: signal.signal(signal.SIGHUP, server.signal_handler_interrupt))
-    server.serve(target_loader=partial(_start_worker, settings), wrap_loader=False)
+    server.serve(target_loader=partial(_start_worker, settings, pipeline_token), wrap_loader=False)
 
 
 def _check_port(host: str, port: int) -> None:
@@ -71,9 +104,9 @@ def _check_port(host: str, port: int) -> None:
         ) from None
 
 
-def _start_worker(settings: Settings) -> WSGIApplication:
+def _start_worker(settings: Settings, pipeline_token: str | None) -> WSGIApplication:
     keep_pandas_out()
     # Imported here, so that the supervisor stays small.
     from .worker import start  # noqa: PLC0415
 
-    return start(settings)
+    return start(settings, pipeline_token)

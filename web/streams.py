@@ -70,6 +70,7 @@ def _follow(
             return
         pause = min(max(len(bus.log.waiters) / _HEARTBEATS_PER_SECOND, _LEAST_PAUSE), _MOST_PAUSE)
         try:
+            bus.tokens.confirm()
             page = bus.log.pages.read(replace(read, start=str(cursor), wait=pause))
         except BusError as error:
             yield events.problem(error)

@@ -21,7 +21,7 @@ from .app import create_app
 logger = logging.getLogger("bus_core.server")
 
 
-def start(settings: Settings) -> Flask:
+def start(settings: Settings, pipeline_token: str | None) -> Flask:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("bus_core").setLevel(settings.log_level.upper())
@@ -31,6 +31,8 @@ def start(settings: Settings) -> Flask:
         bus = Bus(settings)
     except BusError as error:
         sys.exit(f"Error: {error}")
+    if pipeline_token:
+        bus.tokens.admit_pipeline(pipeline_token)
     app = create_app(bus)
     gc.freeze()
     gevent.spawn(_stop_on_signal, bus)

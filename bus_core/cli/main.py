@@ -1,8 +1,10 @@
 """The `bus` command. It imports only the command that is run, so that it starts quickly."""
 
 import importlib
+import os
 import pkgutil
 import signal
+from functools import partial
 from typing import Any
 
 import click
@@ -13,6 +15,7 @@ from bus_core.errors import BusError
 from bus_core.no_pandas import keep_pandas_out
 
 _ARROW_ALONE = ("consume", "export", "import", "subscriptions", "tail")
+_WRITE_A_STORE = ("backup", "rebuild", "restore", "serve", "token", "up")
 
 
 class _Commands(click.Group):
@@ -58,5 +61,7 @@ def main(ctx: click.Context) -> None:
     bus publish orders.created '{"id": 7}'
     bus tail 'orders.*'
     """
+    if ctx.invoked_subcommand in _WRITE_A_STORE:
+        ctx.call_on_close(partial(os.umask, os.umask(0o077)))
     if ctx.invoked_subcommand in _ARROW_ALONE:
         ctx.call_on_close(keep_pandas_out())

@@ -43,8 +43,9 @@ class AsyncClient:
         token: str | None,
         timeout: float,
         retry_for: float,
+        ca: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._endpoint = Endpoint.of(where, token)
+        self._endpoint = Endpoint.of(where, token, ca)
         self._timeout = timeout
         self._producers = Producers()
         self._session: aiohttp.ClientSession | None = None
@@ -113,6 +114,7 @@ class AsyncClient:
                 headers=call.headers,
                 timeout=timeout,
                 allow_redirects=False,
+                ssl=self._endpoint.tls or True,
             ) as response:
                 headers = {name.lower(): value for name, value in response.headers.items()}
                 return Answer(response.status, headers, await response.read())

@@ -47,8 +47,9 @@ class Client:
         token: str | None,
         timeout: float,
         retry_for: float,
+        ca: str | os.PathLike[str] | None = None,
     ) -> None:
-        endpoint = Endpoint.of(where, token)
+        endpoint = Endpoint.of(where, token, ca)
         self._transport = Transport(endpoint, timeout)
         self._producers = Producers()
         self.url = endpoint.url
@@ -145,10 +146,12 @@ def connect(
     token: str | None = None,
     timeout: float = 60,
     retry_for: float = 30,
+    ca: str | os.PathLike[str] | None = None,
 ) -> Client:
     """`where` is a URL, or a directory, whose server is then started as needed.
 
     It defaults to BUS_URL, and `token` to BUS_TOKEN. A call waits `timeout` seconds for an answer,
-    and is retried for `retry_for` seconds while the server is away.
+    and is retried for `retry_for` seconds while the server is away. `ca`, or BUS_CA, is a file
+    of certificates to trust in place of the system's.
     """
-    return Client(where, token, timeout, retry_for)
+    return Client(where, token, timeout, retry_for, ca)

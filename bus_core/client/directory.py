@@ -46,6 +46,8 @@ class Directory:
         """Callers take turns, so one starts it and the others find it."""
         try:
             disk.make_folder(self._root / "run")
+            for name in ("start.lock", "server.log"):
+                (self._root / "run" / name).touch(0o600)
             turn = (self._root / "run" / "start.lock").open("a")
         except OSError as error:
             raise CannotStartError(

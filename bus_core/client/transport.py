@@ -4,6 +4,7 @@ import http.client
 import os
 import select
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,9 +42,10 @@ class Transport:
     def _open(self) -> http.client.HTTPConnection:
         if path := self._endpoint.socket_path:
             return _UnixConnection(path, self._endpoint.directory)
-        secure = self._parts.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        return kind(self._parts.netloc, timeout=min(self._timeout, 10))
+        host, timeout = self._parts.netloc, min(self._timeout, 10)
+        if tls := self._endpoint.tls:
+            return http.client.HTTPSConnection(host, timeout=timeout, context=tls)
+        return http.client.HTTPConnection(host, timeout=timeout)
 
     def _connection(self, idle: list[http.client.HTTPConnection]) -> http.client.HTTPConnection:
         try:
@@ -70,7 +72,7 @@ class Transport:
             try:
                 target = self._prefix + call.target
                 connection.request(call.method, target, call.body, self._headers | call.headers)
-            except ConnectionError:
+            except (ConnectionError, ssl.SSLEOFError):
                 pass  # The server may have refused the body early, and said why.
             yield connection.getresponse()
         except BaseException as error:

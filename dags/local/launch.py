@@ -6,29 +6,38 @@ ends, the pipe closes and the supervisor stops Airflow. If the supervisor is kil
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bus_core import days, disk
+from bus_core.access.secret import new_secret
+from bus_core.client.endpoint import PINNED_CERTIFICATE
 from bus_core.settings import Settings
 
 from .home import Home
 from .session import end_session
 
 
-def _environment(settings: Settings, config: Path | None) -> dict[str, str]:
+def _own_certificate(settings: Settings) -> str:
+    """It may be private, and need not name the address at which this machine finds the server."""
+    with suppress(OSError):  # The server says what is wrong with it.
+        pem = Path(settings.tls_cert).expanduser().read_text("latin-1") if settings.tls_cert else ""
+        if first := re.search("-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", pem):
+            return first[0]
+    return ""
+
+
+def _environment(settings: Settings, config: Path | None, token: str) -> dict[str, str]:
     """The DAGs load the same settings as the server did, from the same working directory."""
-    connection = {
-        "conn_type": "http",
-        "host": settings.url,
-        "password": os.environ.get("BUS_TOKEN"),
-    }
+    connection = {"conn_type": "http", "host": settings.url, "password": token}
     return os.environ | {
         "AIRFLOW_CONN_BUS_DEFAULT": json.dumps(connection),
+        PINNED_CERTIFICATE: f"{settings.url}\n{_own_certificate(settings)}",
         "BUS_CONFIG": str(config or os.environ.get("BUS_CONFIG", "")),
         "BUS_ADDRESS": settings.address,
         "BUS_STORE_ROOT": str(settings.root),
@@ -38,15 +47,18 @@ def _environment(settings: Settings, config: Path | None) -> dict[str, str]:
 
 
 @contextmanager
-def airflow_beside(settings: Settings, config: Path | None) -> Iterator[None]:
-    """Airflow starts once the server holds the store root, and has stopped when the block ends."""
+def airflow_beside(settings: Settings, config: Path | None) -> Iterator[str]:
+    """Airflow starts once the server holds the store root, and has stopped when the block ends.
+
+    It gives the token that Airflow will send, for the server to admit.
+    """
     disk.lock_root(settings.root).close()  # The Airflow of a running bus must be left alone.
-    home = Home(settings.root)
+    home, token = Home(settings.root), new_secret()
     listening, held_open = os.pipe()
     supervisor = subprocess.Popen(
         [sys.executable, "-m", f"{__package__}.supervisor"],
         stdin=listening,
-        env=_environment(settings, config),
+        env=_environment(settings, config, token),
         start_new_session=True,
     )
     os.close(listening)
@@ -61,7 +73,7 @@ def airflow_beside(settings: Settings, config: Path | None) -> Iterator[None]:
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield
+        yield token
     finally:
         os.close(held_open)
         watcher.join()

@@ -47,7 +47,8 @@ def _wait_for_server(settings: Settings) -> None:
         while True:
             _pause(0.1)
             try:
-                if bus.status().store_root == str(settings.root):
+                # A limited BUS_TOKEN is not told the store root.
+                if bus.status().store_root in ("", str(settings.root)):
                     return
             except UnreachableError:
                 pass

@@ -29,7 +29,7 @@ def test_hooks_and_links_work_for_a_path_that_was_seen_before(bus):
     for prefix in ("", "", "/bus"):
         got = bus.http.post("/v1/topics/t", headers={"X-Forwarded-Prefix": prefix})
         assert (got.headers["Link"], got.content_type) == (f"{prefix}/v1/topics/t", wire.JSON)
-    assert bus.http.post("/v1/topics/t", headers={"Host": "other"}).status_code == 400
+    assert bus.http.post("/v1/topics/t", headers={"Host": "127.0.0.1"}).status_code == 400
 
 
 def test_a_wrong_path_or_method_is_a_problem(bus):

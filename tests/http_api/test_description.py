@@ -45,6 +45,13 @@ def test_the_document_is_valid_and_has_every_route(bus):
     assert sorted(described) == sorted({route.view.__name__ for route in ROUTES})
 
 
+def test_the_document_says_how_tokens_travel_and_what_needs_none(bus):
+    document = bus.call("GET", "/openapi.json")
+    assert set(document["components"]["securitySchemes"]) == {"bearer", "basic", "query"}
+    free = [path for path, each in document["paths"].items() if "security" in each.get("get", ())]
+    assert free == ["/healthz", "/readyz"]
+
+
 def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(server, tmp_path):
     with server.client() as client:
         client.publish("0", {"n": 1}, key="k", tags={"a": "b"}, event_time="2027-01-02T03:04:05Z")

@@ -17,7 +17,7 @@ def _document() -> dict[str, Any]:
     return document(ROUTES)
 
 
-@route("GET", "/openapi.json", "anyone")
+@route("GET", "/openapi.json", "token")
 def openapi(_bus: Bus) -> dict[str, Any]:
     """This API in OpenAPI 3.1."""
     return _document() | {"servers": [{"url": quote(request.script_root) or "/"}]}

@@ -6,6 +6,8 @@ from flask import Response
 from msgspec import Struct, field
 
 from bus_core import wire
+from bus_core.access import sight
+from bus_core.access.caller import Caller
 from bus_core.bodies import FileList, FileState, Rotate
 from bus_core.bus import Bus
 from bus_core.errors import ConflictError, InvalidRequestError
@@ -37,16 +39,16 @@ class FilesQuery(Struct):
 
 
 @route("GET", "/v1/files", "read")
-def list_files(bus: Bus, query: FilesQuery) -> FileList:
+def list_files(bus: Bus, caller: Caller, query: FilesQuery) -> FileList:
     """Lists the files that hold matching topics, by day, store and seq."""
-    files = bus.log.files(Patterns.parse(query.topic or ["*"]), query.chooses)
+    files = sight.files(bus, caller, Patterns.parse(query.topic or ["*"]), query.chooses)
     return FileList([bus.log.catalog.info(file) for file in files])
 
 
 @route("GET", "/v1/files/<file_id>", "read", gives={wire.BYTES: bytes})
-def download_file(bus: Bus, file_id: int) -> Response:
+def download_file(bus: Bus, caller: Caller, file_id: int) -> Response:
     """Downloads a sealed file."""
-    catalog, file = bus.log.catalog, bus.log.file(file_id)
+    catalog, file = bus.log.catalog, sight.whole_file(bus, caller, file_id)
     catalog.check(file)
     if file.state != "sealed":
         raise ConflictError(f"File {file_id} is still being written. Rotate to seal it.")

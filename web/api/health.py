@@ -1,5 +1,7 @@
 """Health and status."""
 
+from bus_core.access import sight
+from bus_core.access.caller import Caller
 from bus_core.bodies import Health, Status
 from bus_core.bus import Bus
 from bus_core.errors import NotReadyError
@@ -21,7 +23,10 @@ def readiness(bus: Bus) -> Health:
     return Health("ok")
 
 
-@route("GET", "/v1/status", "read")
-def status(bus: Bus) -> Status:
-    """Totals, the present day, and anything that needs attention."""
-    return bus.status()
+@route("GET", "/v1/status", "token")
+def status(bus: Bus, caller: Caller) -> Status:
+    """Totals, the present day, and anything that needs attention.
+
+    A token that may not read all topics gets the totals of its own.
+    """
+    return sight.status(bus, caller)

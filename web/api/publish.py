@@ -6,6 +6,7 @@ from flask import request
 from msgspec import Meta, Struct
 
 from bus_core import wire
+from bus_core.access.caller import Caller
 from bus_core.bodies import BatchPublished, Published
 from bus_core.bus import Bus
 from bus_core.errors import InvalidRequestError
@@ -13,12 +14,14 @@ from bus_core.log.commit import Publish
 from bus_core.log.filter import parse_tags
 from bus_core.log.repeats import Outcome
 from bus_core.message import Draft
+from bus_core.schema import distinct
 from bus_core.times import Time
 from bus_core.wire import rules
 from bus_core.wire.cloudevents import CloudEvent, decode_binary
 from bus_core.wire.decode import JsonDraft, decode_batch
 from bus_core.wire.split import Split, split
 
+from ..flight import transfer
 from ..incoming import cloudevent_attributes, read_body
 from ..routes import route
 
@@ -34,12 +37,12 @@ class BatchQuery(Struct, kw_only=True):
         None
     )
 
-    def numbered(self) -> tuple[str, int] | None:
+    def numbered(self, caller: Caller) -> tuple[str, int] | None:
         if self.producer is None and self.batch is None:
             return None
         if self.producer is None or self.batch is None:
             raise InvalidRequestError("Give `producer` and `batch` together.")
-        return self.producer, self.batch
+        return caller.producer(self.producer), self.batch
 
 
 class MessageQuery(BatchQuery, kw_only=True):
@@ -72,15 +75,18 @@ def _batch_published(outcome: Outcome) -> BatchPublished:
 
 
 @route("POST", "/v1/topics/<topic:topic>", "publish", takes={"*/*": bytes})
-def publish(bus: Bus, query: MessageQuery, topic: str) -> Published | BatchPublished:
+def publish(
+    bus: Bus, caller: Caller, query: MessageQuery, topic: str
+) -> Published | BatchPublished:
     """Publishes the body, verbatim, as one message. It is on disk when this answers.
 
     With `split`, the body is a batch.
     """
+    caller.require_topics("publish", [topic])
     environ, settings, tags = request.environ, bus.settings, dict(parse_tags(query.tag))
     if len(tags) < len(query.tag):
         raise InvalidRequestError("A tag is given twice; each name takes one value.")
-    numbered = query.numbered()
+    numbered = query.numbered(caller)
     draft = Draft(
         topic,
         query.key,
@@ -94,6 +100,7 @@ def publish(bus: Bus, query: MessageQuery, topic: str) -> Published | BatchPubli
     if query.split:
         drafts = split(draft, query.split, settings.max_message_size, settings.max_request_size)
         del draft
+        transfer(environ).upload.hold(drafts.get_total_buffer_size())
         return _batch_published(bus.log.publish(Publish(drafts, numbered, query.expect_topic_seq)))
     rules.check(draft, settings.max_message_size)
     outcome = bus.log.publish(Publish(draft, numbered, query.expect_topic_seq))
@@ -101,9 +108,9 @@ def publish(bus: Bus, query: MessageQuery, topic: str) -> Published | BatchPubli
 
 
 @route("POST", "/v1/topics", "publish", takes={"*/*": bytes})
-def publish_named(bus: Bus, query: NamedMessageQuery) -> Published | BatchPublished:
+def publish_named(bus: Bus, caller: Caller, query: NamedMessageQuery) -> Published | BatchPublished:
     """Publishes to a topic whose name a URL path would alter."""
-    return publish(bus, query, query.topic)
+    return publish(bus, caller, query, query.topic)
 
 
 @route(
@@ -119,7 +126,7 @@ def publish_named(bus: Bus, query: NamedMessageQuery) -> Published | BatchPublis
         wire.CLOUDEVENTS: list[CloudEvent],
     },
 )
-def publish_batch(bus: Bus, query: BatchQuery) -> BatchPublished:
+def publish_batch(bus: Bus, caller: Caller, query: BatchQuery) -> BatchPublished:
     """Publishes a batch: all of it, or none.
 
     With a `ce-specversion` header, the request is a CloudEvent in binary mode.
@@ -134,4 +141,7 @@ def publish_batch(bus: Bus, query: BatchQuery) -> BatchPublished:
             body, content_type, settings.max_message_size, settings.max_request_size
         )
     del body
-    return _batch_published(bus.log.publish(Publish(drafts, query.numbered())))
+    transfer(environ).upload.hold(drafts.get_total_buffer_size())
+    if caller.topics("publish") is not None:
+        caller.require_topics("publish", distinct(drafts["topic"])[0])
+    return _batch_published(bus.log.publish(Publish(drafts, query.numbered(caller))))

@@ -6,6 +6,7 @@ from flask import Response, request
 from msgspec import Meta, Struct, field
 
 from bus_core import wire
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.filter import Filter, parse_tags
 from bus_core.log.pages import Page, Read
@@ -13,6 +14,7 @@ from bus_core.patterns import Patterns
 from bus_core.units import Duration, Size
 from bus_core.wire.encode import JsonPage, encode_page
 
+from ..flight import transfer
 from ..incoming import accepted
 from ..outgoing import as_download, reply
 from ..packing import coded_as, coding_for, pack
@@ -56,18 +58,19 @@ class ReadQuery(PageQuery, kw_only=True):
     ] = field(name="from", default="earliest")
     until: Annotated[str | None, Meta(description="A time or `seq:N`, exclusive.")] = None
 
-    def read(self) -> Read:
-        wanted = Filter(Patterns.parse(self.topic or ["*"]), parse_tags(self.tag), self.key)
+    def read(self, caller: Caller) -> Read:
+        topics = Patterns.parse(self.topic or ["*"])
+        wanted = Filter(topics, parse_tags(self.tag), self.key, caller.narrowing(topics))
         return Read(wanted, self.start, self.until, self.limit, self.max_bytes, self.wait)
 
 
 @route("GET", "/v1/messages", "read", gives=PAGE_FORMATS | {wire.EVENTS: str})
-def read_messages(bus: Bus, query: ReadQuery) -> Response | None:
+def read_messages(bus: Bus, caller: Caller, query: ReadQuery) -> Response | None:
     """Reads messages in order. With `wait`, it waits for one if there is none yet.
 
     As server-sent events the read goes on, and resumes from `Last-Event-ID`.
     """
-    environ, read, exact = request.environ, query.read(), query.payload == "base64"
+    environ, read, exact = request.environ, query.read(caller), query.payload == "base64"
     if (form := accepted(environ, _READ_FORMATS)) == wire.EVENTS:
         return stream(bus, read, environ.get("HTTP_LAST_EVENT_ID"), exact=exact)
     page = bus.log.pages.read(read)
@@ -85,14 +88,18 @@ def read_messages(bus: Bus, query: ReadQuery) -> Response | None:
         ("Cache-Control", "no-store"),
     ]
     body = page.encoded((form, exact), encode)
+    transfer(environ).afford(body)
     if coding := coding_for(environ, len(body)):
-        packed = page.encoded((form, exact, coding), lambda _: pack(body, coding))
-        return reply(packed, form, headers + coded_as(coding))
+        body = page.encoded((form, exact, coding), lambda _: pack(body, coding))
+        headers += coded_as(coding)
     return reply(body, form, headers)
 
 
 @route("GET", "/v1/messages/<seq>", "read", gives={wire.BYTES: bytes})
-def read_payload(bus: Bus, seq: Annotated[int, Meta(ge=1, le=2**63 - 1)]) -> Response:
+def read_payload(
+    bus: Bus, caller: Caller, seq: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+) -> Response:
     """Downloads one message's exact payload."""
-    payload = bus.log.message(seq)["payload"][0].as_py()
+    payload = bus.log.message(seq, caller.topics("read"))["payload"][0].as_py()
+    transfer(request.environ).afford(payload)
     return reply(payload, wire.BYTES, as_download(f"message-{seq}"))

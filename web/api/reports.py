@@ -6,6 +6,8 @@ from flask import Response, request
 from msgspec import Struct
 
 from bus_core import wire
+from bus_core.access import sight
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.reports.bodies import ReportInfo, ReportList, RollupList
 
@@ -21,9 +23,9 @@ class ReportQuery(Struct):
 
 
 @route("GET", "/v1/reports", "read")
-def list_reports(bus: Bus) -> ReportList:
+def list_reports(bus: Bus, caller: Caller) -> ReportList:
     """Lists each report's days, and whether they are done, partial or pending."""
-    return ReportList(bus.reports.all())
+    return ReportList(sight.reports(bus, caller))
 
 
 @route("PUT", "/v1/reports/<name>/<day>", "pipeline", takes={wire.PARQUET: bytes})
@@ -36,8 +38,9 @@ def put_report(bus: Bus, query: ReportQuery, name: str, day: date) -> ReportInfo
 
 
 @route("GET", "/v1/reports/<name>/<day>", "read", gives={wire.PARQUET: bytes})
-def download_report(bus: Bus, name: str, day: date) -> Response:
+def download_report(bus: Bus, caller: Caller, name: str, day: date) -> Response:
     """Downloads a day's report."""
+    sight.require_report(bus, caller, name, day)
     bus.reports.examine(name, day)
     bus.reports.check(name, day)
     return download(bus.reports.find(name, day), f"{name}.{day}.parquet", wire.PARQUET)
@@ -50,13 +53,13 @@ def delete_report(bus: Bus, name: str, day: date) -> None:
 
 
 @route("GET", "/v1/rollups", "read")
-def list_rollups(bus: Bus) -> RollupList:
+def list_rollups(bus: Bus, caller: Caller) -> RollupList:
     """Lists the rollups that the pipeline last declared."""
-    return RollupList(list(bus.reports.rollups.values()))
+    return RollupList(sight.rollups(bus, caller))
 
 
 @route("PUT", "/v1/rollups", "pipeline")
 def declare_rollups(bus: Bus, body: RollupList) -> RollupList:
     """Declares all the rollups and their present code, which decide what is pending."""
     bus.reports.declare(body.rollups)
-    return list_rollups(bus)
+    return RollupList(list(bus.reports.rollups.values()))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from bus_core.access.caller import Caller
 from bus_core.bodies import Erase, Erased, Prune, Pruned, TopicList
 from bus_core.bus import Bus
 from bus_core.errors import InvalidRequestError
@@ -24,22 +25,26 @@ class EraseQuery(Struct):
 
 
 @route("GET", "/v1/topics", "read")
-def list_topics(bus: Bus, query: TopicsQuery) -> TopicList:
+def list_topics(bus: Bus, caller: Caller, query: TopicsQuery) -> TopicList:
     """Lists topics by name, with what each holds."""
-    return bus.log.topics(Filter(Patterns.parse(query.topic or ["*"])), query.after, query.limit)
+    topics = Patterns.parse(query.topic or ["*"])
+    return bus.log.topics(
+        Filter(topics, visible=caller.narrowing(topics)), query.after, query.limit
+    )
 
 
-@route("DELETE", "/v1/topics/<topic:topic>", "admin")
-def erase_topic(bus: Bus, query: EraseQuery, topic: str) -> Erased:
+@route("DELETE", "/v1/topics/<topic:topic>", "erase")
+def erase_topic(bus: Bus, caller: Caller, query: EraseQuery, topic: str) -> Erased:
     """Erases all of one topic's messages. Its numbering goes on."""
     if not parse_pattern(topic).exact:
         raise InvalidRequestError("This takes one exact topic; POST /v1/erase takes patterns.")
-    return bus.log.eraser.erase(Erase([topic], dry_run=query.dry_run))
+    return erase(bus, caller, Erase([topic], dry_run=query.dry_run))
 
 
-@route("POST", "/v1/erase", "admin")
-def erase(bus: Bus, body: Erase) -> Erased:
+@route("POST", "/v1/erase", "erase")
+def erase(bus: Bus, caller: Caller, body: Erase) -> Erased:
     """Erases matching messages. When this answers, their bytes have left the store root."""
+    caller.require_patterns("erase", Patterns.parse(body.topics or ["*"]))
     return bus.log.eraser.erase(body)
 
 

@@ -31,5 +31,5 @@ def up(settings: Settings) -> None:
             "or start the server alone with `bus serve`."
         )
     launch = importlib.import_module("bus_core.dags.local.launch")
-    with launch.airflow_beside(settings, click.get_current_context().params["config"]):
-        importlib.import_module("bus_core.web.server").serve(settings)
+    with launch.airflow_beside(settings, click.get_current_context().params["config"]) as token:
+        importlib.import_module("bus_core.web.server").serve(settings, token)
