@@ -36,7 +36,7 @@ UPDATE stores SET
 FROM json_each(?) WHERE stores.id = json_extract(value, '$[0]');
 
 -- name: topics
-SELECT name, store, count, bytes, last_topic_seq, last_seq, last_receive_ns, lost_seq
+SELECT name, store, count, bytes, last_topic_seq, last_seq, last_receive_ns, lost_seq, lost_ns
 FROM topics ORDER BY id;
 
 -- name: add_topics
@@ -50,7 +50,8 @@ UPDATE topics SET
     last_topic_seq = json_extract(value, '$[4]'),
     last_seq = json_extract(value, '$[5]'),
     last_receive_ns = json_extract(value, '$[6]'),
-    lost_seq = json_extract(value, '$[7]')
+    lost_seq = json_extract(value, '$[7]'),
+    lost_ns = json_extract(value, '$[8]')
 FROM json_each(?) WHERE topics.id = json_extract(value, '$[0]');
 
 -- name: files

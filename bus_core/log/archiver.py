@@ -19,6 +19,7 @@ from bus_core.log.block import Block
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.files import FileWriter
 from bus_core.log.journal import Journal
+from bus_core.log.stores import Store
 from bus_core.log.tally import Tally
 from bus_core.schema import Ints, numbers
 from bus_core.threads import Chore
@@ -112,12 +113,17 @@ class Archiver:
             if now - self._saved_at >= _SAVE_INTERVAL:
                 self._save()
 
-    def drain(self) -> None:
-        """Writes everything that is acknowledged so far, and takes it out of the journal."""
+    def drain(self, *, forget: bool = False) -> None:
+        """Writes everything that is acknowledged so far, and takes it out of the journal.
+
+        With `forget` it leaves the tail too, so that files alone hold it.
+        """
         with self._lock:
             self._tail.cut()
             self._flush(set(self.backlog.stores))
             self._save()
+            if forget:
+                self._tail.release(self.archived_seq, keep_bytes=0)
 
     def seal(self, chosen: Callable[[File], bool], *, drain: bool = False) -> list[File]:
         """Seals the chosen active files. One that turns out damaged does not stop the others."""
@@ -152,41 +158,52 @@ class Archiver:
 
     def _flush(self, whole: set[int], full: Collection[int] = ()) -> None:
         """Writes all that the `whole` stores have waiting, and whole row groups of the `full`."""
-        store_ids = whole.union(full)
+        store_ids, failures = whole.union(full), []
         for file in [file for file in self.writer.unsure if file.store.id in store_ids]:
-            with suppress(FileDamagedError):
-                self._settle(file)
-        if not (store_ids := store_ids & self.backlog.stores.keys()):
-            return
-        after = min(self.backlog.stores[store_id].first_seq for store_id in store_ids) - 1
-        blocks, archived = self._tail.after(after), self._archived_array(store_ids)
-        pieces = self.writer.thread.run(split_by_store, blocks, archived)
-        del blocks
-        failures = []
-        while pieces and self._clock.monotonic() < self._deadline:
-            store_id = next(iter(pieces))
             try:
-                self._flush_store(store_id, pieces.pop(store_id), whole=store_id in whole)
+                with suppress(FileDamagedError):
+                    self._settle(file)
             except BusError as error:
                 failures.append(error)
+                store_ids.discard(file.store.id)
+        if store_ids := store_ids & self.backlog.stores.keys():
+            failures += self._write(store_ids, whole)
         if failures:
             raise failures[0]
 
-    def _flush_store(self, store_id: int, days: list[Piece], *, whole: bool) -> None:
-        store = self._journal.stores.all[store_id]
-        pieces = [piece for day in days for piece in cut(day, self.backlog.piece_bytes)]
-        if not whole and len(pieces) > 1 and not pieces[-1].full:
-            pieces.pop()
-        days.clear()
+    def _write(self, store_ids: set[int], whole: set[int]) -> list[BusError]:
+        """One store's failure does not stop the others."""
+        waiting, failures = self.backlog.stores, []
+        floors = self._journal.stores.counters["floor_seq"].tolist()
+        if any(floors[store_id] > waiting[store_id].first_seq for store_id in store_ids):
+            self._journal.save()  # Expired rows are left out only once their floor is on disk.
+        head, archived = self._tail.head, self._archived_array(store_ids)
+        after = min(waiting[store_id].first_seq for store_id in store_ids) - 1
+        by_store = self.writer.thread.run(split_by_store, self._tail.after(after), archived)
+        while by_store and self._clock.monotonic() < self._deadline:
+            store_id, most = next(iter(by_store)), self.backlog.piece_bytes
+            pieces = [piece for day in by_store.pop(store_id) for piece in cut(day, most)]
+            if remainder := store_id not in whole and len(pieces) > 1 and not pieces[-1].full:
+                pieces.pop()
+            try:
+                self._write_store(self._journal.stores.all[store_id], pieces, floors[store_id])
+            except BusError as error:
+                failures.append(error)
+            else:
+                if not remainder and store_id in waiting:
+                    waiting[store_id].first_seq = head + 1
+        return failures
+
+    def _write_store(self, store: Store, pieces: list[Piece], floor: int) -> None:
         while pieces:
             piece = pieces.pop(0)
             seqs = numbers(piece.rows, "seq")
-            if expired := int(seqs.searchsorted(self._journal.stores.floor(store))):
+            if expired := int(seqs.searchsorted(floor)):
                 piece = Piece(piece.day, piece.rows[expired:], piece.topic_ids[expired:])
             if len(piece.rows):
                 self.writer.append(store, piece)
-            self._advance(store_id, len(seqs), int(seqs[-1]))
-            if waiting := self.backlog.stores.get(store_id):
+            self._advance(store.id, len(seqs), int(seqs[-1]))
+            if waiting := self.backlog.stores.get(store.id):
                 waiting.since = self._clock.monotonic()
             self._release()
             for file in self._catalog.by_store[store][-2:]:

@@ -31,8 +31,8 @@ from bus_core.statements import statements
 
 SQL = statements("log")
 COPIES = Patterns.parse(["!dead/*", "!redriven/*"])
-ORIGIN_TAG = "bus.topic"
-"""On a copy, the topic that it came from."""
+ORIGIN_TAG, SEQ_TAG = "bus.topic", "bus.seq"
+"""On a copy, the topic and seq of its original."""
 
 
 class _Erasure(Erase):
@@ -96,10 +96,10 @@ class Eraser:
                 erasure_id, through, saved = erasures[0]
                 erasure = codec.from_json(saved, _Erasure) if saved else None
                 if erasure:
-                    damage += self._sweep(erasure, through)
+                    damage += self._sweep(erasure, through, copies=False)
                 if not erasure or erasure.seqs is None:
                     # Copies go last, so that none can be made of a message about to be erased.
-                    damage += self._sweep(erasure, None) if erasure else []
+                    damage += self._sweep(erasure, through, copies=True) if erasure else []
                     self._state.execute(SQL["blank_erasure"], (erasure_id,))
                     self._state.alone(_scrub)
                     for listener in self.on_scrub:
@@ -109,28 +109,29 @@ class Eraser:
         if damage:
             raise FileDamagedError(f"All else was erased, but not from one file. {damage[0]}")
 
-    def _sweep(self, erasure: _Erasure, through: int | None) -> list[FileDamagedError]:
-        """Removes the matching messages up to `through` or, with None, their copies."""
-        head, damage = self._journal.tail.head, []
-        self._archiver.drain()
-        self._journal.tail.release(head, keep_bytes=0)
-        mask = self._journal.topics.matching(COPIES if through is None else erasure.filter().topics)
+    def _sweep(self, erasure: _Erasure, through: int, *, copies: bool) -> list[FileDamagedError]:
+        """Removes the matching messages up to `through`, or else their copies."""
+        self._archiver.drain(forget=True)
+        mask = self._journal.topics.matching(COPIES if copies else erasure.filter().topics)
+        matches, damage = partial(self._matches, erasure, through, copies=copies), []
         for file in self._catalog:
             held = self._catalog.tally(file)["topic"]
             if mask[held[held < len(mask)]].any():
                 try:
-                    self._rewriter.remove(file, partial(self._matches, erasure, through))
+                    self._rewriter.remove(file, matches)
                 except FileDamagedError as error:
                     damage.append(error)
         self._rewriter.destroy_replaced()
         return damage
 
-    def _matches(self, erasure: _Erasure, through: int | None, rows: Rows) -> Mask:
+    def _matches(self, erasure: _Erasure, through: int, rows: Rows, *, copies: bool) -> Mask:
         wanted = erasure.filter()
-        if through is None:
+        if copies:
             origins = pc.map_lookup(rows.batch["tags"], ORIGIN_TAG, "first")
             names, codes = distinct(origins.fill_null(""))
             mask = np.array([wanted.topics.matches(name) for name in names], np.bool_)[codes]
+            seqs = pc.map_lookup(rows.batch["tags"], SEQ_TAG, "first").fill_null("0")
+            mask &= seqs.cast("int64").to_numpy() <= through
         else:
             mask = wanted.topic_mask(self._journal.topics)[rows.topic_ids] & (rows.seqs <= through)
         if erasure.seqs is not None:

@@ -101,15 +101,19 @@ class Pages:
         whatever = start.kind in ("earliest", "last")
         return replace(cursor, losses=self._losses(wanted)[0]) if whatever else cursor
 
-    def _losses(self, wanted: Filter) -> tuple[int, int]:
-        """A digest of all that the matching topics have lost, and the highest lost seq."""
+    def _losses(self, wanted: Filter) -> tuple[int, int, int]:
+        """A digest of all that the matching topics have lost, and the last seq and time of it."""
         topics = self._journal.topics
         lost = (wanted.topic_mask(topics) & (topics.counters["lost_seq"] > 0)).nonzero()[0]
         if not len(lost):
-            return 0, 0
+            return 0, 0, 0
         counters = topics.counters[lost]
         counts = counters["last_topic_seq"] - counters["count"]
-        return zlib.crc32(counts.tobytes() + lost.tobytes()), int(counters["lost_seq"].max())
+        return (
+            zlib.crc32(counts.tobytes() + lost.tobytes()),
+            int(counters["lost_seq"].max()),
+            int(counters["lost_ns"].max()),
+        )
 
     def _page(self, read: Read, cursor: Cursor, until: Place | None) -> Page:
         head, removals = self._journal.tail.head, self._journal.topics.removals
@@ -149,8 +153,11 @@ class Pages:
         batch, after = self._reader.take(scan, after, read.max_bytes)
         if snapshot and after >= snapshot[0]:
             snapshot = None
-        losses, lost_seq = self._losses(wanted)
-        gap = losses != cursor.losses and lost_seq > known_after
+        losses, lost_seq, lost_ns = self._losses(wanted)
+        # Messages that are gone cannot say which seq a time stood for.
+        since_ns = cursor.ahead.number if cursor.ahead and cursor.ahead.kind == "time" else None
+        lost_since = since_ns is not None and lost_seq > 0 and lost_ns >= since_ns
+        gap = losses != cursor.losses and (lost_seq > known_after or lost_since)
         moved = replace(
             self._locator.cursor(after), losses=losses or None, ahead=ahead, snapshot=snapshot
         )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import gevent
 from gevent.event import Event
 
-_SHORT_PATIENCE = 0.005
+_SHORT_PATIENCE, _TURN = 0.005, 0.1
 
 
 class Pins:
@@ -43,11 +43,24 @@ class Pins:
     @contextmanager
     def writing(self, file: Hashable, patience: float | None = None) -> Iterator[bool]:
         """Gives False, and no right to write, if the file is still in use after `patience`."""
-        claimed = free = False
         # A query pins every store's file, and waiting in full for each would hold up a rotation.
-        hurried = patience and time.monotonic() - self._gave_up_at < patience
+        if patience and time.monotonic() - self._gave_up_at < patience:
+            patience = _SHORT_PATIENCE
+        while not self._claim(file, _TURN if patience is None else patience):
+            if patience is not None:
+                self._gave_up_at = time.monotonic() if patience else self._gave_up_at
+                yield False
+                return
+            gevent.sleep(_TURN)  # Others may read while a long pin lasts.
         try:
-            with gevent.Timeout(_SHORT_PATIENCE if hurried else patience, False):
+            yield True
+        finally:
+            self._release(file)
+
+    def _claim(self, file: Hashable, patience: float) -> bool:
+        claimed = free = False
+        try:
+            with gevent.Timeout(patience, False):
                 while file in self._writers:
                     self._changed.wait()
                 self._writers.add(file)
@@ -55,12 +68,11 @@ class Pins:
                 while file in self._readers:
                     self._changed.wait()
                 free = True
-            if free:
-                yield True
         finally:
-            if claimed:
-                self._writers.remove(file)
-                self._notify()
-        if not free:
-            self._gave_up_at = time.monotonic() if patience else self._gave_up_at
-            yield False
+            if claimed and not free:
+                self._release(file)
+        return free
+
+    def _release(self, file: Hashable) -> None:
+        self._writers.remove(file)
+        self._notify()

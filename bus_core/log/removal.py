@@ -34,6 +34,10 @@ class Rows:
     def tally(self) -> Tally:
         return tally(self.topic_ids, self.seqs, numbers(self.batch, "size"))
 
+    def last_ns(self, held: Tally) -> Ints:
+        """When the last row of each topic in their tally was received."""
+        return numbers(self.batch, "receive_ns")[self.seqs.searchsorted(held["last_seq"])]
+
 
 class Claims(Protocol):
     """What subscriptions have to say about removal. Nothing here waits."""
@@ -51,6 +55,9 @@ class Claims(Protocol):
         """These rows are gone."""
 
 
-def discount(journal: Journal, store: Store, removed: Tally, floor_seq: int) -> None:
-    journal.topics.discount(removed)
+def discount(
+    journal: Journal, store: Store, removed: Tally, last_ns: Ints | int, floor_seq: int
+) -> None:
+    """`last_ns` is, for each topic or for all, a time after which none of them was received."""
+    journal.topics.discount(removed, last_ns)
     journal.stores.discount(store, removed, floor_seq)

@@ -148,7 +148,7 @@ class Retention:
 
     def _trim(self, store: Store, excess: Excess, total: Pruned, *, dry_run: bool) -> None:
         floor, head, oldest_ns = self._stores.floor(store), self._journal.tail.head, None
-        self.notices.pop(store, None)
+        holders = len(total.held_by)
         while oldest_ns is None:
             file = next(iter(self._catalog.between(floor - 1, head, store)), None)
             if file and self._is_within_limits(store, excess, file):
@@ -156,6 +156,7 @@ class Retention:
                 break
             if file and self._goes_whole(file, floor, excess):
                 day, removed, rows = file.day, self._catalog.tally(file), None
+                last_ns: Ints | int = file.contents.last_ns
             elif found := self._oldest_rows(store, floor, file):
                 day, rows = found
                 count = self._removable(store, rows, excess, total)
@@ -165,6 +166,7 @@ class Retention:
                     break
                 rows = rows[:count]
                 removed = rows.tally()
+                last_ns = rows.last_ns(removed)
             elif file and file.removed:
                 continue
             else:
@@ -174,11 +176,14 @@ class Retention:
             total.count += int(removed["count"].sum())
             total.bytes += int(removed["bytes"].sum())
             if not dry_run:
-                discount(self._journal, store, removed, floor)
+                discount(self._journal, store, removed, last_ns, floor)
                 self._thinned.add(day, removed["topic"])
                 if rows and self.claims:
                     self.claims.removed(rows)
         if not dry_run:
+            self.notices.pop(store, None)
+            for name in total.held_by[holders:]:
+                self._hold(store, f"the subscription {name!r} is still owed its oldest messages")
             self._schedule(store, oldest_ns, recheck=head < self._journal.tail.head)
 
     def _schedule(self, store: Store, oldest_ns: int | None, *, recheck: bool) -> None:
@@ -228,7 +233,6 @@ class Retention:
         free, holder = owed or (len(rows), "")
         if free < count and not limits.drop_unacked:
             count = free
-            self._hold(store, f"the subscription {holder!r} is still owed its oldest messages")
             total.held_by.append(holder)
         if limits.delete_when_acked and count < free:
             unclaimed = (~self.claims.subscribed(rows[count:free])).nonzero()[0]

@@ -117,7 +117,8 @@ class Rewriter:
                     object(), self._ids.forget(id_names(rows.topic_ids, rows.batch["id"]))
                 )
             if counted := rows[rows.seqs >= floor]:
-                discount(journal, file.store, counted.tally(), floor)
+                removed = counted.tally()
+                discount(journal, file.store, removed, counted.last_ns(removed), floor)
                 if self._retention.claims:
                     self._retention.claims.removed(counted)
         self._retention.reconsider()

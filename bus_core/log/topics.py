@@ -16,7 +16,16 @@ from bus_core.schema import Ints, Mask
 from bus_core.statements import statements
 
 SQL = statements("log")
-_SAVED = ["store", "count", "bytes", "last_topic_seq", "last_seq", "last_receive_ns", "lost_seq"]
+_SAVED = (
+    "store",
+    "count",
+    "bytes",
+    "last_topic_seq",
+    "last_seq",
+    "last_receive_ns",
+    "lost_seq",
+    "lost_ns",
+)
 # `store` holds the topic's latest message; `route` is where the present settings send the next.
 _COUNTERS = np.dtype([(name, np.int64) for name in (*_SAVED, "route", "changed")])
 UNROUTED = -1
@@ -101,13 +110,15 @@ class Topics:
         counters["changed"] = 1
         self.counters[ids] = counters
 
-    def discount(self, removed: Tally) -> None:
+    def discount(self, removed: Tally, last_ns: Ints | int) -> None:
         self.removals += 1
         ids = removed["topic"]
         counters = self.counters[ids]
         counters["count"] -= removed["count"]
         counters["bytes"] -= removed["bytes"]
         counters["lost_seq"] = np.maximum(counters["lost_seq"], removed["last_seq"])
+        last_ns = np.minimum(last_ns, counters["last_receive_ns"])
+        counters["lost_ns"] = np.maximum(counters["lost_ns"], last_ns)
         counters["changed"] = 1
         self.counters[ids] = counters
 

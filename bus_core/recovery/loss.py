@@ -9,8 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from bus_core.errors import ConflictError, FileDamagedError
 from bus_core.log import duckfile
@@ -25,9 +23,10 @@ from bus_core.patterns import Patterns
 from bus_core.recovery.bodies import GivenUp
 from bus_core.schema import Ints, numbers
 from bus_core.subscriptions.feed import Feed
-from bus_core.subscriptions.letters import SEQ_TAG, dead_topic
-from bus_core.subscriptions.queue import Stage
+from bus_core.subscriptions.letters import dead_topic
+from bus_core.subscriptions.queue import Queue, Stage
 from bus_core.subscriptions.records import saving_missed
+from bus_core.subscriptions.redrive import holding
 from bus_core.subscriptions.subscription import Subscription
 from bus_core.subscriptions.subscriptions import Subscriptions
 
@@ -122,7 +121,7 @@ def _withdraw(file: File, loss: _Loss, log: Log, subscriptions: Subscriptions) -
     journal.defer(object(), catalog.saving(file.id, Contents()))
     catalog.withdraw(file)
     catalog.erasures += 1
-    discount(journal, file.store, removed, journal.stores.floor(file.store))
+    discount(journal, file.store, removed, file.contents.last_ns, journal.stores.floor(file.store))
     log.thinned.add(file.day, removed["topic"])
     for (subscription, feed), (seqs, untaken) in zip(feeds, owed, strict=True):
         if len(seqs) or untaken:
@@ -134,11 +133,10 @@ def _withdraw(file: File, loss: _Loss, log: Log, subscriptions: Subscriptions) -
 
 
 def give_up(file: File, log: Log, subscriptions: Subscriptions) -> GivenUp:
-    journal, catalog, head = log.journal, log.catalog, log.journal.tail.head
+    journal, catalog = log.journal, log.catalog
     log.retention.apply()
     # Neither the journal nor the memory may bring its messages back.
-    log.archiver.drain()
-    journal.tail.release(head, keep_bytes=0)
+    log.archiver.drain(forget=True)
     loss, removed = _Loss(file, log), None
     while removed is None:
         loss.find_answers()
@@ -159,13 +157,13 @@ def give_up(file: File, log: Log, subscriptions: Subscriptions) -> GivenUp:
 def _revive(subscription: Subscription, log: Log) -> None:
     """A message that holds its key for a dead letter that is gone is delivered again."""
     queues = [feed.queue for feed in subscription.feeds.values()]
-    orphans = np.concatenate([queue.entries["seq"][queue.at(Stage.DEAD)] for queue in queues])
+    held: dict[Queue, list[int]] = {queue: [] for queue in queues}
     letters = Filter(Patterns.parse([dead_topic(subscription.name)]))
     scan = Scan(letters, log.journal.tail.head, columns=("seq", "size", "tags"))
     with suppress(FileDamagedError):
         for window in log.reader.scan(scan, 0):
-            origins = pc.map_lookup(window.batch["tags"], SEQ_TAG, "first").cast(pa.int64())
-            orphans = np.setdiff1d(orphans, origins.to_numpy())
+            for queue in queues:
+                held[queue] += queue.entries["seq"][holding(queue, window.batch)[0]].tolist()
     for queue in queues:
-        held = queue.at(Stage.DEAD) & np.isin(queue.entries["seq"], orphans)
-        queue.move(held.nonzero()[0], Stage.WAITING)
+        orphans = queue.at(Stage.DEAD) & ~np.isin(queue.entries["seq"], held[queue])
+        queue.move(orphans.nonzero()[0], Stage.WAITING)

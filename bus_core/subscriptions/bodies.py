@@ -52,6 +52,7 @@ class SubscriptionInfo(NamedSubscription, frozen=True, kw_only=True, forbid_unkn
     """`lag` counts matching messages that are neither acked, dead nor removed.
 
     `lag_seconds` is the age of the oldest of them. In multicast both are the slowest consumer's.
+    `damage` names a damaged file in its way; `lag` then counts only up to that file.
     """
 
     lag: int
@@ -60,6 +61,7 @@ class SubscriptionInfo(NamedSubscription, frozen=True, kw_only=True, forbid_unkn
     dead: int
     missed: int
     consumers: list[ConsumerInfo]
+    damage: str | None = None
 
 
 class SubscriptionList(Struct):

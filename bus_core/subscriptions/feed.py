@@ -175,8 +175,8 @@ class Feed:
         waiting = self.queue.entries["seq"][self.queue.entries["stage"] <= Stage.LAPSED]
         return np.unique(np.concatenate([waiting, *found]))[:limit]
 
-    def lag(self) -> int:
-        """Counts only what was published since the last call."""
+    def count(self) -> None:
+        """Brings the queue's lag up to date, going over only what is new since the last call."""
         queue, journal = self.queue, self._log.journal
         with self._counting:
             wanted, head = self.filter, journal.tail.head
@@ -191,22 +191,29 @@ class Feed:
                 queue.counted_seq = window.through
             if wanted is self.filter:
                 queue.counted_seq = head
-                return queue.untaken_count + int((~queue.at(Stage.DEAD)).sum())
-        return self.lag()
+                return
+        self.count()
 
-    def oldest_ns(self) -> int | None:
-        """When the oldest message of the lag was received."""
+    def oldest_ns(self) -> list[int]:
+        """When the first entry and the first untaken message were received, if there are any."""
         queue = self.queue
-        times = queue.entries["receive_ns"][~queue.at(Stage.DEAD)][:1].tolist()
+        times: list[int] = queue.entries["receive_ns"][~queue.at(Stage.DEAD)][:1].tolist()
         known = (queue.position, queue.parked.tobytes(), queue.missed)
         if queue.untaken_count and self._oldest[0] != known:
             for batch in self._untaken_rows(1):
                 self._oldest = (known, batch["receive_ns"][0].as_py())
                 break
-        oldest: int | None = min(
-            times + [self._oldest[1]] * (self._oldest[0] == known), default=None
-        )
-        return oldest
+        return [*times, self._oldest[1]] if self._oldest[0] == known else times
+
+    def drop_unmatched(self) -> None:
+        """After the filter has changed. Leases run their course."""
+        queue = self.queue
+        seqs = unmatched = queue.entries["seq"][queue.entries["stage"] <= Stage.LAPSED]
+        scan = Scan(self.filter, queue.position, columns=_OUTLINE[:2], seqs=seqs)
+        for window in self._log.reader.scan(scan, 0):
+            unmatched = np.setdiff1d(unmatched, numbers(window.batch, "seq"))
+        indices, found = locate(queue.entries["seq"], unmatched)
+        queue.drop(indices[found])
 
     def matches(self, rows: Rows) -> Mask:
         mask = self.filter.topic_mask(self._log.journal.topics)[rows.topic_ids]

@@ -50,9 +50,12 @@ class Owners:
         return owners[codes]
 
     def open_to(self, consumer: Consumer, queue: Queue, keys: Ints) -> Mask:
-        """Whether each key is neither owned by, nor in flight with, another consumer."""
+        """Whether each key is neither in flight nor owned by another consumer.
+
+        Even its holder gets no more of it: that one may have restarted, or lost the last answer.
+        """
         entries, owners = queue.entries, self._owners(keys)
-        busy = entries["key"][queue.at(Stage.LEASED) & (entries["consumer"] != consumer.id)]
+        busy = entries["key"][queue.at(Stage.LEASED)]
         free: Mask = ((owners == 0) | (owners == consumer.id)) & ~np.isin(keys, busy)
         free[keys == NO_KEY] = True
         return free
@@ -60,23 +63,19 @@ class Owners:
     def choose(self, consumer: Consumer, queue: Queue, now: float, most: int) -> Ints:
         """The first entries that this consumer may have."""
         keys, ready = queue.entries["key"], queue.ready(now)
-        indices = (ready & ~follows(keys, ~ready & ~queue.at(Stage.LEASED))).nonzero()[0]
+        indices = (ready & ~follows(keys, ~ready)).nonzero()[0]
         while True:
             indices = indices[self.open_to(consumer, queue, keys[indices])]
-            if not self._share_out(consumer, queue, keys[indices[:most]]):
+            if not self._share_out(consumer, keys[indices[:most]]):
                 return indices[:most]
 
-    def _share_out(self, consumer: Consumer, queue: Queue, keys: Ints) -> bool:
+    def _share_out(self, consumer: Consumer, keys: Ints) -> bool:
         """Deals keys that have no owner to those who are asking. Says if others got any."""
         asking = [each.id for each in self._consumers.alive.values() if each.polls and each.name]
         free = np.unique(keys[(self._owners(keys) == 0) & (keys != NO_KEY)])
         if not consumer.name or not len(free):
             return False
-        in_flight = set(queue.entries["key"][queue.at(Stage.LEASED)].tolist())
-        given = {
-            key: consumer.id if key in in_flight else asking[next(self._turn) % len(asking)]
-            for key in free.tolist()
-        }
+        given = {key: asking[next(self._turn) % len(asking)] for key in free.tolist()}
         for oldest in list(islice(self._by_key, max(len(self._by_key) - MAX_OWNED_KEYS, 0))):
             del self._by_key[oldest]
         self._by_key |= given

@@ -17,11 +17,12 @@ from bus_core.log.tally import locate
 from bus_core.schema import Ints, numbers
 from bus_core.subscriptions.feed import Feed
 from bus_core.subscriptions.letters import dead_letters
-from bus_core.subscriptions.queue import NO_KEY, TIMED_OUT, Queue, Stage
+from bus_core.subscriptions.queue import NO_KEY, Queue, Stage
 from bus_core.subscriptions.records import QueueRecord, forgetting
 from bus_core.threads import Grouped
 
 _LETTERS_BYTES = 16 << 20
+_REASON_LOST = "The reason was lost in a restart."
 
 
 def _settle_dead(queue: Queue, seqs: Ints, *, hold_keys: bool) -> None:
@@ -61,13 +62,20 @@ class Ledger:
 
     @property
     def changed(self) -> bool:
-        return bool(self._noted) or any(record.changed for record in self._records.values())
+        return bool(self._noted) or any(
+            record.changed or feed.queue.at(Stage.DYING).any()
+            for feed, record in self._records.items()
+        )
 
     def save(self) -> None:
         """Returns when all that has changed so far is on disk."""
         self._saves.submit(None)
 
     def _save(self, _: list[None]) -> None:
+        # Burials go first, since a reason is saved nowhere but in its letter.
+        for feed in list(self._records):
+            while feed in self._records and feed.queue.at(Stage.DYING).any() and self._bury(feed):
+                pass
         noted, self._noted = self._noted, []
         records = [record for record in self._records.values() if record.changed]
         now, now_ns = self._clock.monotonic(), self._clock.now_ns()
@@ -85,9 +93,6 @@ class Ledger:
             for record in records:
                 record.doubt()
             raise
-        for feed in list(self._records):
-            while feed in self._records and feed.queue.at(Stage.DYING).any() and self._bury(feed):
-                pass
 
     def _bury(self, feed: Feed) -> bool:
         queue = feed.queue
@@ -101,10 +106,8 @@ class Ledger:
         lost = np.setdiff1d(seqs[seqs <= through], dying["seq"])
         _settle_dead(queue, lost, hold_keys=False)
         if len(batch) and feed in self._records:
-            reasons = [queue.reasons.get(seq, TIMED_OUT) for seq in dying["seq"].tolist()]
-            letters = dead_letters(
-                batch, self._name, queue.consumer, dying["attempt"].tolist(), reasons
-            )
+            reasons = [queue.reasons.get(seq, _REASON_LOST) for seq in dying["seq"].tolist()]
+            letters = dead_letters(batch, self._name, queue.consumer, dying, reasons)
             # The messages stay owed in memory until their copies are on disk.
             after = copy.deepcopy(queue)
             _settle_dead(after, dying["seq"], hold_keys=self.hold_keys)

@@ -9,15 +9,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bus_core.log.eraser import ORIGIN_TAG
+from bus_core.log.eraser import ORIGIN_TAG, SEQ_TAG
 from bus_core.schema import DRAFTS, MESSAGES
+from bus_core.subscriptions import receipts
+from bus_core.subscriptions.queue import NO_KEY, Records
 from bus_core.times import format_time, parse_time
 
 DEAD, REDRIVEN = "!dead/", "!redriven/"
-SEQ_TAG, CONSUMER_TAG = "bus.seq", "bus.consumer"
+CONSUMER_TAG, RECEIPT_TAG = "bus.consumer", "bus.receipt"
 _ORIGIN_TAGS = (
     *(ORIGIN_TAG, SEQ_TAG, "bus.topic_seq", "bus.receive_time", "bus.id"),
-    *("bus.attempts", "bus.reason", CONSUMER_TAG),
+    *("bus.attempts", "bus.reason", CONSUMER_TAG, RECEIPT_TAG),
 )
 MAX_REASON = 4000
 
@@ -35,13 +37,17 @@ def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def dead_letters(
-    batch: pa.RecordBatch, subscription: str, consumer: str, attempts: list[int], reasons: list[str]
+    batch: pa.RecordBatch, subscription: str, consumer: str, dying: Records, reasons: list[str]
 ) -> pa.RecordBatch:
     drafts = []
-    for row, attempt, reason in zip(_rows(restore(batch)), attempts, reasons, strict=True):
+    written = receipts.write(dying["token"], dying["seq"]).to_pylist()
+    for row, entry, receipt, reason in zip(
+        _rows(restore(batch)), dying, written, reasons, strict=True
+    ):
         received = format_time(row["receive_ns"])
         origin = (row["topic"], row["seq"], row["topic_seq"], received, row["id"])
-        values = (*origin, attempt, reason[:MAX_REASON], consumer or None)
+        held = None if entry["key"] == NO_KEY else receipt
+        values = (*origin, entry["attempt"], reason[:MAX_REASON], consumer or None, held)
         tags = row["tags"] | dict(zip(_ORIGIN_TAGS, values, strict=True))
         tags = {name: str(value) for name, value in tags.items() if value is not None}
         drafts.append(row | {"topic": dead_topic(subscription), "id": None, "tags": tags})

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from bus_core.clock import SteadyClock
+from bus_core.errors import FileDamagedError
+from bus_core.log.eraser import SEQ_TAG
 from bus_core.log.filter import Filter
 from bus_core.log.log import Log
 from bus_core.log.removal import Rows
 from bus_core.patterns import Patterns
 from bus_core.subscriptions.bodies import ConsumerInfo, Standing, SubscriptionInfo
 from bus_core.subscriptions.consumers import consumer_id
-from bus_core.subscriptions.letters import CONSUMER_TAG, SEQ_TAG, dead_topic
+from bus_core.subscriptions.letters import CONSUMER_TAG, dead_topic
 from bus_core.subscriptions.queue import Stage
 from bus_core.subscriptions.subscription import Subscription
 from bus_core.times import SECOND
@@ -22,8 +24,14 @@ def describe(subscription: Subscription, log: Log, clock: SteadyClock) -> Subscr
     log.retention.apply()
     subscription.keep_house()
     feeds = dict(subscription.feeds)
-    lags = {name: feed.lag() for name, feed in feeds.items()}
-    oldest = [ns for feed in feeds.values() if (ns := feed.oldest_ns()) is not None]
+    damage, oldest = None, []
+    for feed in feeds.values():
+        try:
+            feed.count()
+            oldest += feed.oldest_ns()
+        except FileDamagedError as error:
+            damage = error.detail
+    lags = {name: feed.queue.lag for name, feed in feeds.items()}
     now, now_ns = clock.monotonic(), log.journal.now()[0]
     in_flight: Counter[int] = Counter()
     for feed in feeds.values():
@@ -42,6 +50,7 @@ def describe(subscription: Subscription, log: Log, clock: SteadyClock) -> Subscr
         in_flight=in_flight.total(),
         dead=0 if dead is None else int(topics.counters["count"][dead]),
         missed=sum(feed.queue.missed for feed in feeds.values()),
+        damage=damage,
         consumers=[
             ConsumerInfo(name, in_flight[consumer_id(name)], round(seconds, 3), lags.get(name))
             for name, seconds in sorted(idle.items())

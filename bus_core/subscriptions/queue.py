@@ -86,6 +86,11 @@ class Queue:
         first = self.entries["seq"][:1].min(initial=self.position + 1)
         return min(self.untaken_after, int(first) - 1)
 
+    @property
+    def lag(self) -> int:
+        """As far as it has been counted."""
+        return self.untaken_count + int((~self.at(Stage.DEAD)).sum())
+
     def untaken(self, seqs: Ints, keys: Ints) -> Mask:
         mask = seqs > self.position
         if len(self.parked):
@@ -144,12 +149,17 @@ class Queue:
         self._touch(indices[:1])
         return leased
 
-    def find(self, tokens: Ints, seqs: Ints, *, lapsed_too: bool = False) -> Ints:
-        """The entries whose latest delivery these receipts are for, each once."""
+    def match(self, tokens: Ints, seqs: Ints) -> tuple[Ints, Mask]:
+        """For each receipt: the entry whose latest delivery it is for, and whether there is one."""
         indices, found = locate(self.entries["seq"], seqs)
-        indices, tokens = indices[found], tokens[found]
+        found[found] = self.entries["token"][indices[found]] == tokens[found]
+        return indices, found
+
+    def find(self, tokens: Ints, seqs: Ints, *, lapsed_too: bool = False) -> Ints:
+        """The entries that these receipts can settle, each once."""
+        indices, found = self.match(tokens, seqs)
         hit = np.zeros(len(self.entries), np.bool_)
-        hit[indices[self.entries["token"][indices] == tokens]] = True
+        hit[indices[found]] = True
         held = (
             self.at(Stage.LEASED) | self.at(Stage.LAPSED) if lapsed_too else self.at(Stage.LEASED)
         )

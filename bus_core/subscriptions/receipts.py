@@ -8,6 +8,7 @@ import pyarrow as pa
 from bus_core.schema import Ints
 
 _WIDTH = 32
+NONE = "0" * _WIDTH
 _RECEIPT = re.compile(r"[0-9a-f]{32}")
 
 

@@ -11,10 +11,10 @@ from bus_core.log.commit import Publish
 from bus_core.log.filter import Filter
 from bus_core.log.history import Scan
 from bus_core.log.log import Log
-from bus_core.log.tally import locate
 from bus_core.patterns import Patterns
 from bus_core.schema import COLUMNS, Ints, Mask, numbers
-from bus_core.subscriptions.letters import CONSUMER_TAG, SEQ_TAG, dead_topic, redriven
+from bus_core.subscriptions import receipts
+from bus_core.subscriptions.letters import CONSUMER_TAG, RECEIPT_TAG, dead_topic, redriven
 from bus_core.subscriptions.queue import Queue, Stage
 from bus_core.subscriptions.subscription import Subscription
 
@@ -23,18 +23,17 @@ def _tag(letters: pa.RecordBatch, name: str) -> pa.Array:
     return pc.map_lookup(letters["tags"], name, "first")
 
 
-def _holding(queue: Queue, letters: pa.RecordBatch) -> tuple[Ints, Mask]:
+def holding(queue: Queue, letters: pa.RecordBatch) -> tuple[Ints, Mask]:
     """The entries that hold a key for these letters, and which letters have one."""
-    dead = queue.at(Stage.DEAD).nonzero()[0]
-    indices, found = locate(
-        queue.entries["seq"][dead], _tag(letters, SEQ_TAG).cast(pa.int64()).to_numpy()
-    )
-    return np.unique(dead[indices[found]]), found
+    tokens, seqs = receipts.read(_tag(letters, RECEIPT_TAG).fill_null(receipts.NONE).to_pylist())
+    indices, found = queue.match(tokens, seqs)
+    found[found] = queue.at(Stage.DEAD)[indices[found]]
+    return indices[found], found
 
 
 def release_keys(subscription: Subscription, letters: pa.RecordBatch) -> None:
     for feed in subscription.feeds.values():
-        feed.queue.drop(_holding(feed.queue, letters)[0])
+        feed.queue.drop(holding(feed.queue, letters)[0])
 
 
 def _redrive(subscription: Subscription, log: Log, letters: pa.RecordBatch) -> Ints:
@@ -45,7 +44,7 @@ def _redrive(subscription: Subscription, log: Log, letters: pa.RecordBatch) -> I
         if feed := subscription.feeds.get(name):
             own = letters.filter(pc.equal(consumers, name))
             # One that holds its key goes back in its old place, ahead of the key's later messages.
-            indices, held = _holding(feed.queue, own)
+            indices, held = holding(feed.queue, own)
             feed.queue.move(indices, Stage.WAITING)
             feed.queue.entries["attempt"][indices] = 0
             log.publish(Publish(redriven(own.filter(~held), feed.queue.id)))

@@ -81,7 +81,11 @@ class Subscription:
                 feed.queue.drop(feed.queue.at(Stage.DEAD).nonzero()[0])
         row = (self.name, codec.to_json(settings), str(self._origin))
         self.ledger.note(lambda connection: connection.execute(SQL["save_subscription"], row))
-        self.commit()
+        try:
+            for feed in list(self.feeds.values()) if refilter else ():
+                feed.drop_unmatched()
+        finally:
+            self.commit()
 
     def commit(self) -> None:
         """Returns when what has changed is on disk, and lets others act on it."""
@@ -116,9 +120,8 @@ class Subscription:
         origin = self._locate(start)
         names = list(self.feeds or [""]) if consumer is None else [self._feed_name(consumer)]
         feeds = [self._new_feed(name, origin) for name in names]
-        self._check_exists()
         for feed in feeds:
-            self.ledger.put(feed)
+            self._install(feed)
         self._origin = origin if consumer is None else self._origin
         self.configure(self.settings)
 
@@ -135,20 +138,23 @@ class Subscription:
             )
         return consumer
 
+    def _install(self, feed: Feed) -> None:
+        self._check_exists()
+        name = feed.queue.consumer
+        if name not in self.feeds and len(self.feeds) >= MAX_MULTICAST_CONSUMERS:
+            raise LimitReachedError(f"{self.name!r} has {len(self.feeds)} consumers already.")
+        self.ledger.put(feed)
+        # Until the first multicast consumer came, a queue under no name kept its messages for it.
+        if name and (placeholder := self.feeds.get("")):
+            self.ledger.remove(placeholder)
+
     def _feed(self, consumer: str) -> Feed:
         self._check_exists()
-        if (name := self._feed_name(consumer)) not in self.feeds:
-            if len(self.feeds) >= MAX_MULTICAST_CONSUMERS:
-                raise LimitReachedError(f"{self.name!r} has {len(self.feeds)} consumers already.")
+        while (name := self._feed_name(consumer)) not in self.feeds:
             feed = self._new_feed(name, self._origin)
-            self._check_exists()
             if name not in self.feeds:
-                self.ledger.put(feed)
-                # Until the first consumer came, a queue under no name kept its messages for it.
-                if placeholder := self.feeds.get(""):
-                    self.ledger.remove(placeholder)
+                self._install(feed)
                 self.ledger.save()
-            return self._feed(consumer)
         return self.feeds[name]
 
     def receive(self, name: str, limit: int, max_bytes: int, wait: float) -> Delivery:
@@ -159,7 +165,9 @@ class Subscription:
             while True:
                 self._log.retention.apply()
                 feed, seen = self._feed(name), (self._log.journal.tail.head, consumers.wakes)
-                batch, leased = self._deliver(feed, consumer, limit, max_bytes)
+                if not (delivered := self._deliver(feed, consumer, limit, max_bytes)):
+                    continue
+                batch, leased = delivered
                 queue, remaining = feed.queue, deadline - time.monotonic()
                 if len(batch) or queue.told < queue.missed or remaining <= 0 or waiters.closed:
                     break
@@ -187,7 +195,8 @@ class Subscription:
 
     def _deliver(
         self, feed: Feed, consumer: Consumer, limit: int, max_bytes: int
-    ) -> tuple[pa.RecordBatch, Records]:
+    ) -> tuple[pa.RecordBatch, Records] | None:
+        """None if all that it chose turned out to be gone."""
         self.keep_time()
         queue, settings, now = feed.queue, self.settings, self._clock.monotonic()
         room = 0 if settings.paused else min(limit, self._room(queue))
@@ -212,7 +221,7 @@ class Subscription:
             queue.release(queue.find(unread["token"], unread["seq"]), 0)
             leased = leased[found]
             if not len(batch):
-                return self._deliver(feed, consumer, limit, max_bytes)
+                return None
         batch = restore(batch).append_column(
             "receipt", receipts.write(leased["token"], leased["seq"])
         )

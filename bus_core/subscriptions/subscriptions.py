@@ -156,7 +156,8 @@ class Subscriptions:
 
     def may_owe(self, held: Tally) -> bool:
         topics = self._log.journal.topics
-        return any(
+        is_dead = topics.names[held["topic"][0]].startswith(DEAD)  # A letter may hold a key.
+        return is_dead or any(
             (
                 held["last_seq"][feed.filter.topic_mask(topics)[held["topic"]]]
                 > feed.queue.owed_after

@@ -201,3 +201,23 @@ def test_below_min_free_disk_publishes_are_refused_while_acks_work(bus, monkeypa
         assert queue.drain() == ["0000"]
     bus.tick(1)
     assert bus.publish("s")["seq"] == 2
+
+
+def test_a_read_from_a_time_is_told_of_a_gap_after_that_time(open_bus):
+    bus = limited(open_bus, retention="90s")
+    for minute in range(3):
+        fill(bus, 1, minute)
+        bus.tick(60)
+    bus.restart()
+    assert [bus.page(start=f"2027-01-02T12:01:0{second}Z")["gap"] for second in "01"] == [
+        True,
+        False,
+    ]
+
+
+def test_a_dry_run_names_who_holds_messages_and_leaves_no_notice(bus):
+    Queue(bus, "billing")
+    fill(bus, 1)
+    bus.tick(5)
+    pruned = bus.call("POST", "/v1/prune", {"store": "s", "before": "1s", "dry_run": True})
+    assert (pruned["held_by"], bus.status()["notices"]) == (["billing"], [])

@@ -193,3 +193,28 @@ def test_a_message_shows_where_each_subscription_stands(bus):
     queues["retrying"].nack(held["retrying"])
     found = [(each.subscription, each.state) for each in bus.core.subscriptions.standings(1)]
     assert found == [(name, name) for name in queues]
+
+
+def test_narrowing_the_topics_drops_what_was_waiting_for_a_retry(bus):
+    queue = Queue(bus)
+    publish(bus, "old", topic="else")
+    publish(bus, "kept")
+    queue.nack(queue.receive(), delay=0)
+    Queue(bus, topics=["jobs"])
+    assert (queue.info("lag"), queue.drain()) == ((1,), ["kept"])
+
+
+def test_a_multicast_consumer_may_begin_with_a_seek(bus):
+    queue = Queue(bus, mode="multicast")
+    publish(bus, "1")
+    assert queue.seek("now", consumer="x")["lag"] == 0
+
+
+def test_a_damaged_file_in_one_subscriptions_way_is_named_and_the_list_still_works(bus):
+    Queue(bus, tags={"a": "b"})
+    publish(bus, "1", tags={"a": "b"})
+    [file] = bus.rotate()
+    bus.restart()
+    (bus.root / file["path"]).unlink()
+    [listed] = bus.call("GET", "/v1/subscriptions")["subscriptions"]
+    assert file["path"] in listed["damage"]

@@ -87,3 +87,30 @@ def test_a_message_that_kills_its_consumer_takes_none_behind_it_along(bus):
     queue.receive()
     bus.tick(40)
     assert texts(queue.dead()) == ["a1"]
+
+
+def test_a_worker_that_lost_an_answer_gets_nothing_later_of_that_key_first(bus, queue):
+    publish(bus, "a1", "a2")
+    queue.receive("w", limit=1)
+    assert queue.receive("w") == []
+    bus.tick(31)
+    assert queue.drain("w") == ["a1", "a2"]
+
+
+def test_a_redriven_copy_that_dies_again_frees_its_key_when_discarded(bus, queue):
+    publish(bus, "a1")
+    queue.nack(queue.receive(), dead=True)
+    queue.seek("now")
+    queue.post("redrive")
+    queue.nack(queue.receive(), dead=True)
+    publish(bus, "a2")
+    queue.post("discard")
+    assert queue.drain() == ["a2"]
+
+
+def test_pruning_dead_letters_frees_their_keys(bus, queue):
+    publish(bus, "a1", "a2")
+    queue.nack(queue.receive(limit=1), dead=True)
+    bus.tick(60)
+    bus.call("POST", "/v1/prune", {"store": "!dead", "before": "1s"})
+    assert queue.drain() == ["a2"]

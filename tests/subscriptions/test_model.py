@@ -90,7 +90,7 @@ class Model(RuleBasedStateMachine):
     def deliverable(self, consumer):
         queue, found, blocked = self.owed.get(consumer, self.owed.get("")), [], set()
         if self.mode == "key_shared":
-            blocked = {owed.key for owed in queue.values() if owed.holder not in (None, consumer)}
+            blocked = {owed.key for owed in queue.values() if owed.holder}
         for seq, owed in sorted(queue.items()):
             ready = not owed.holder and not owed.dead and owed.due <= self.clock.elapsed
             if ready and (owed.key is None or owed.key not in blocked):

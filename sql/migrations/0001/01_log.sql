@@ -45,7 +45,8 @@ CREATE TABLE topics (
     last_topic_seq  INTEGER NOT NULL DEFAULT 0,
     last_seq        INTEGER NOT NULL DEFAULT 0,
     last_receive_ns INTEGER NOT NULL DEFAULT 0,
-    lost_seq        INTEGER NOT NULL DEFAULT 0  -- the highest seq that was removed
+    lost_seq        INTEGER NOT NULL DEFAULT 0,  -- the highest seq that was removed
+    lost_ns         INTEGER NOT NULL DEFAULT 0   -- no removed message was received later
 );
 
 -- A row with a count of 0 names a file that is being made or deleted. Start-up deletes both.
