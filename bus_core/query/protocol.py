@@ -29,13 +29,12 @@ class Needs(Struct, tag=True):
 
 
 class FilePart(Struct, array_like=True, gc=False):
-    """`bounds` are set if it has rows to leave out by seq, and `size` if it is sealed."""
+    """`bounds` are set if it has rows to leave out by seq."""
 
     path: str
     store: str
     count: int
     payload_bytes: int
-    size: int | None
     bounds: tuple[int, int] | None
     mixed: bool
     """Whether it also holds topics that the caller may not see."""

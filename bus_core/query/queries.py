@@ -1,6 +1,6 @@
 """Runs users' SQL."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -10,12 +10,13 @@ import pyarrow as pa
 from bus_core import wire
 from bus_core.days import zone_name
 from bus_core.errors import FileDamagedError, TooLargeError
+from bus_core.log.catalog import File
 from bus_core.log.log import Log
 from bus_core.patterns import Patterns
 from bus_core.query.bodies import Column, Table
 from bus_core.query.protocol import REPORTS, Channel, Job, Needs, Outcome, Suspects
 from bus_core.query.report_tables import ReportTables
-from bus_core.query.snapshot import TABLES, Snapshot
+from bus_core.query.snapshot import TABLES, Snapshot, files_of
 from bus_core.query.workers import Turn, Workers
 from bus_core.reports.reports import Reports
 from bus_core.settings import Settings
@@ -89,13 +90,17 @@ class Queries:
         settings, catalog = self._settings, self._log.catalog
         needs = turn.talk(partial(_ask, query))
         reports = self._reports.paths(visible)
-        for name in reports:
-            if f"{REPORTS}.{name}" in needs.tables:
-                self._reports.verify(name, reports[name])
+        tables = sorted(needs.tables & TABLES.keys())
+        with turn.uncounted():
+            for name in reports:
+                if f"{REPORTS}.{name}" in needs.tables:
+                    self._reports.verify(name, reports[name])
+            for table in tables:
+                self._confirm(files_of(self._log, table, visible), turn)
         self._log.retention.apply()
         with ExitStack() as pins:
             with gevent.Timeout(turn.seconds_left, turn.too_slow()):
-                snapshot = Snapshot(self._log, sorted(needs.tables & TABLES.keys()), visible, pins)
+                snapshot = Snapshot(self._log, tables, visible, pins)
             job = Job(
                 snapshot.sources,
                 reports,
@@ -114,6 +119,15 @@ class Queries:
                 if not isinstance(error, FileDamagedError):
                     raise error
             return None
+
+    def _confirm(self, files: list[File], turn: Turn) -> None:
+        """Marks those that are not as recorded: to DuckDB, a file with fewer rows is sound."""
+        catalog = self._log.catalog
+        for file in files:
+            if (not file.opened or catalog.was_touched(file)) and not turn.ended:
+                with catalog.pins.reading([file]), suppress(FileDamagedError):
+                    if not file.removed:
+                        catalog.confirm(file)
 
     def schema(self, visible: Patterns | None = None) -> list[Table]:
         """The tables, with their columns and types."""

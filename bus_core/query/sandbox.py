@@ -56,8 +56,6 @@ class Sandbox:
     def run(self, journals: list[pa.Table]) -> tuple[Outcome | Suspects, bytes | pa.Buffer]:
         """Every file is closed when it returns. `journals` go with the job's sources."""
         files = [file for source in self._job.sources for file in source.files]
-        if causes := scans.misshapen(files):
-            return Suspects(causes), b""
         try:
             with closing(self):
                 rows = scans.batch_rows(files, self._columns)

@@ -8,7 +8,6 @@ since DuckDB may first run the caller's own conditions, whose errors quote what 
 
 import resource
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -120,18 +119,6 @@ class Relay:
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
-
-
-def misshapen(files: Sequence[FilePart]) -> dict[str, str]:
-    """The files that are missing or, though sealed, have another size."""
-    causes = {}
-    for file in files:
-        try:
-            if file.size not in (Path(file.path).stat().st_size, None):
-                causes[file.path] = f"{file.path} has changed its size"
-        except OSError as error:
-            causes[file.path] = str(error)
-    return causes
 
 
 def unreadable(files: Sequence[FilePart], columns: list[str]) -> dict[str, str]:

@@ -17,6 +17,15 @@ from bus_core.schema import Ints, Mask
 TABLES = {USERS_TABLE: USER_TOPICS, SYSTEM_TABLE: Patterns.parse(["!*"])}
 
 
+def files_of(log: Log, table: str, visible: Patterns | None) -> list[File]:
+    files = log.catalog.between(0, log.journal.tail.head)
+    files = [file for file in files if file.store.system == (table == SYSTEM_TABLE)]
+    if visible is None:
+        return files
+    wanted = log.journal.topics.matching(visible)
+    return [file for file in files if wanted[log.catalog.tally(file)["topic"]].any()]
+
+
 class Snapshot:
     """Its files are pinned until `pins` closes. After the last pin, making it does not wait."""
 
@@ -25,17 +34,18 @@ class Snapshot:
     ) -> None:
         self._log = log
         self._limited = visible is not None
-        self._filters = {name: Filter(TABLES[name], visible=visible) for name in tables}
         pinned: set[File] = set()
         while True:
-            files = {name: self._files(name) for name in tables}
+            files = {name: files_of(log, name, visible) for name in tables}
             if not (new := [f for each in files.values() for f in each if f not in pinned]):
                 break
             pins.enter_context(log.catalog.pins.reading(new))
             pinned.update(new)
         journal = log.journal
         self.files = {file.path: file for each in files.values() for file in each}
-        self._wanted = [self._filters[name].topic_mask(journal.topics) for name in tables]
+        self._wanted = [
+            Filter(TABLES[name], visible=visible).topic_mask(journal.topics) for name in tables
+        ]
         self.sources = list(map(self._source, tables, files.values(), self._wanted))
         self._blocks = journal.tail.after(log.archiver.archived_seq) if tables else []
         self._store_names = [store.name for store in journal.stores.all]
@@ -48,15 +58,6 @@ class Snapshot:
         self._erasures = log.catalog.erasures
         self._journal_topics = np.zeros(len(journal.topics.names), np.bool_)
         self._lost = self._losses()
-
-    def _files(self, table: str) -> list[File]:
-        catalog, journal = self._log.catalog, self._log.journal
-        files = catalog.between(0, journal.tail.head)
-        files = [file for file in files if file.store.system == (table == SYSTEM_TABLE)]
-        if not self._limited:
-            return files
-        wanted = self._filters[table].topic_mask(journal.topics)
-        return [file for file in files if wanted[catalog.tally(file)["topic"]].any()]
 
     def _source(self, name: str, files: list[File], wanted: Mask) -> Source:
         log, source = self._log, Source(name)
@@ -81,7 +82,6 @@ class Snapshot:
                     file.store.name,
                     held.count,
                     held.payload_bytes,
-                    held.bytes if held.sha256 else None,
                     (floor, held.last_seq) if cut else None,
                     mixed,
                 )

@@ -101,6 +101,17 @@ class Turn:
     def seconds_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0)
 
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For work that is the server's, and not the query's."""
+        began = time.monotonic()
+        yield
+        self._deadline += time.monotonic() - began
+
+    @property
+    def ended(self) -> bool:
+        return not self._worker.alive
+
     def too_slow(self) -> LimitReachedError:
         return LimitReachedError(
             f"The query took longer than sql_timeout ({format_duration(self._settings.sql_timeout)}"

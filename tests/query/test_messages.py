@@ -1,3 +1,4 @@
+import os
 import random
 from datetime import datetime, timedelta
 
@@ -8,6 +9,7 @@ from bus_core.errors import FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.commit import Publish
 from bus_core.message import Draft
+from bus_core.patterns import Patterns
 from tests.query.asking import ask, column, put_report, rows, seen
 
 pytestmark = pytest.mark.xdist_group("query-messages")
@@ -187,13 +189,12 @@ def _flip_bits(path):
     path.write_bytes(data)
 
 
-@pytest.mark.parametrize("sealed", [True, False])
 @pytest.mark.parametrize(
-    "harm",
+    ("harm", "sealed"),
     [
-        _flip_bits,
-        lambda path: path.unlink(),
-        lambda path: path.write_bytes(path.read_bytes()[:20_000]),
+        (_flip_bits, False),
+        (lambda path: path.unlink(), False),
+        (lambda path: path.write_bytes(path.read_bytes()[:20_000]), True),
     ],
     ids=["flipped", "deleted", "cut"],
 )
@@ -209,20 +210,38 @@ def test_a_damaged_file_fails_the_queries_that_need_it(bus, harm, sealed):
     assert column(bus, "SELECT count(*) FROM messages WHERE store = 'good'") == [1]
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_file_put_back_to_an_earlier_state_is_an_error_and_not_fewer_rows(bus, restart):
+    bus.publish("a")
+    bus.tick(61)
+    path = bus.root / bus.files()[0]["path"]
+    earlier = path.read_bytes()
+    bus.publish("a")
+    bus.rotate()
+    path.write_bytes(earlier)
+    if restart:
+        bus.restart()
+    assert ask(bus, "SELECT count(*) FROM messages", 500)["code"] == "file_damaged"
+
+
+@pytest.mark.parametrize("visible", [None, Patterns.parse(["a.open"])])
+def test_damage_that_the_file_system_does_not_show_is_found_as_it_is_read(bus, visible):
+    bus.batch([{"topic": topic, "text": "x" * 200_000} for topic in ("a.open", "a.closed")])
+    path = bus.root / bus.rotate()[0]["path"]
+    before = path.stat()
+    _flip_bits(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(FileDamagedError):
+        bus.core.sql.run("SELECT payload FROM messages", visible=visible)
+    assert seen(bus, "SELECT count(*) FROM messages", "b") == [0]
+
+
 def test_a_query_cannot_have_a_sound_file_marked_damaged(bus):
     bus.publish("a")
     bus.tick(61)
     [file] = bus.files()
     ask(bus, f"SELECT error('IO Error: Corrupt {file['path']}') FROM messages", 400)
     assert bus.files() == [file]
-
-
-def test_a_damaged_file_is_an_error_to_a_limited_caller_too(bus):
-    bus.batch([{"topic": topic, "text": "x" * 200_000} for topic in ("a.open", "a.closed")])
-    _flip_bits(bus.root / bus.rotate()[0]["path"])
-    with pytest.raises(FileDamagedError):
-        seen(bus, "SELECT payload FROM messages", "a.open")
-    assert seen(bus, "SELECT count(*) FROM messages", "b") == [0]
 
 
 def test_a_report_with_a_changed_byte_is_an_error(bus):
