@@ -71,9 +71,7 @@ def create_app(bus: Bus) -> Flask:
     if bus.settings.cors_origins:
         blueprint.after_request(Cors(door.sites).allow)
     app.register_blueprint(blueprint)
-    ui.register(app, bus)
-    for page in ui.PAGES:
-        door.rules[f"ui.{page.view.__name__}"] = Rule("admin", linkable=True)
+    ui.register(app, bus, door)
     metered = Metered(Flight(app.wsgi_app, bus.settings), bus.metrics.counters)
     app.wsgi_app = under_prefix(metered, bus.settings.url_prefix)  # type: ignore[assignment]
     return app

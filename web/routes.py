@@ -9,7 +9,7 @@ import msgspec
 from flask import Response, request
 
 from bus_core.access.caller import CALLER
-from bus_core.access.grants import Action as Action
+from bus_core.access.grants import Action
 from bus_core.bus import Bus
 from bus_core.errors import ShuttingDownError
 

@@ -6,6 +6,7 @@ import json
 import resource
 import socket
 from contextlib import ExitStack, closing, suppress
+from itertools import repeat
 
 import pytest
 import zstandard
@@ -91,6 +92,18 @@ def test_oversized_requests_are_refused_within_a_memory_cap(capped):
         assert (status in (400, 413), cause in problem["detail"]) == (True, True), problem
     with capped.client() as client:
         assert client.topics("t").topics == []
+
+
+@shares_a_server
+def test_an_endless_chunked_body_is_cut_off_and_is_told_to_retry_if_others_may_be_the_cause(capped):
+    def endless(meanwhile):
+        yield b"["
+        meanwhile()
+        yield from repeat(b" " * MIB)
+
+    with capped.client() as client:
+        assert post(capped, endless(lambda: None))[0] == 413
+        assert post(capped, endless(lambda: [client.status() for _ in range(20)]))[0] == 503
 
 
 @shares_a_server

@@ -1,5 +1,6 @@
 """`bus up` itself, without waiting for all of Airflow."""
 
+import json
 import os
 import signal
 import socket
@@ -10,6 +11,8 @@ import time
 import pytest
 from bus_core.dags.local.home import LOG_DAYS, Home
 
+from bus_core.access import keyring
+from bus_core.errors import UnauthorizedError
 from tests.dags.pipeline import SLOW, Up, need_pipeline
 from tests.harness import BUS, is_running, wait_until
 
@@ -37,6 +40,18 @@ def test_the_bus_serves_before_airflow_does_and_a_signal_stops_both(up, number):
     wait_until(lambda: not any(map(is_running, family)), 5)
     assert not (up.home / "pipeline.json").exists()
     assert "Traceback" not in up.log.read_text()
+
+
+def test_airflow_has_a_token_that_holds_once_the_bus_needs_one(up):
+    up.start()
+    (migration,) = wait_until(lambda: up.running("migrate"), SLOW)
+    own = json.loads(migration.environ()["AIRFLOW_CONN_BUS_DEFAULT"])["password"]
+    with up.client() as anyone, up.client(token=own) as pipeline:
+        anyone.publish("open", "still")
+        keyring.create(up.root, "first", ["read"])
+        with pytest.raises(UnauthorizedError):
+            anyone.rotate()
+        assert len(pipeline.rotate()) == 1
 
 
 def test_the_printed_curl_lines_publish_and_read(up):

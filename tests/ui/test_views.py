@@ -21,10 +21,11 @@ def listed_topics(page):
     return re.findall(r'data-erase="([^"]*)"', page)
 
 
-def test_the_ui_has_only_get_routes(bus):
+def test_the_ui_has_only_get_routes_besides_its_login(bus):
     rules = [r for r in bus.http.application.url_map.iter_rules() if r.endpoint.startswith("ui.")]
     assert len(rules) > len(PAGES)
-    assert all(rule.methods <= {"GET", "HEAD", "OPTIONS"} for rule in rules)
+    changing = [rule.rule for rule in rules if rule.methods - {"GET", "HEAD", "OPTIONS"}]
+    assert sorted(changing) == ["/ui/login", "/ui/logout"]
 
 
 def test_100_000_topics_are_searched_sorted_and_paged(bus):

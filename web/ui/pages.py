@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 from flask import Response, render_template, request, url_for
 
+from bus_core.access.caller import CALLER
+from bus_core.access.grants import Action
 from bus_core.bus import Bus
 from bus_core.errors import BusError, InvalidRequestError
 from bus_core.patterns import Patterns
 
 from ..incoming import parse_query, path_value
 from ..outgoing import compressed, reply
-from ..routes import Action, View
+from ..routes import Need, View
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
@@ -24,12 +26,13 @@ POLICY = (
 
 @dataclass(frozen=True)
 class Page:
-    """A view takes `bus`, then any of `query` and the path's parameters. It changes nothing."""
+    """A view takes `bus`, then any of `caller`, `query` and the path's parameters."""
 
     path: str
     view: Callable[..., Response]
-    action: Action
-    """What a token must allow."""
+    action: Need
+    linkable: bool
+    """False if it does so much work that another site may not link to it."""
 
     def bind(self, bus: Bus) -> Callable[..., Response]:
         hints = typing.get_type_hints(self.view, include_extras=True)
@@ -37,6 +40,8 @@ class Page:
         def dispatch(**in_path: str) -> Response:
             environ = request.environ
             given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
+            if "caller" in hints:
+                given["caller"] = CALLER.get()
             try:
                 if "query" in hints:
                     given["query"] = parse_query(environ, hints["query"])
@@ -50,17 +55,17 @@ class Page:
 PAGES: list[Page] = []
 
 
-def page(path: str, action: Action) -> Callable[[View], View]:
+def page(path: str, action: Need, *, linkable: bool = True) -> Callable[[View], View]:
     def declare(view: View) -> View:
-        PAGES.append(Page(path, view, action))
+        PAGES.append(Page(path, view, action, linkable))
         return view
 
     return declare
 
 
-def visible() -> Patterns | None:
+def visible(action: Action = "read") -> Patterns | None:
     """The topics that the caller may see, if not all."""
-    return None
+    return CALLER.get().topics(action)
 
 
 def render(template: str, code: int = 200, /, **context: Any) -> Response:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from msgspec import Raw
 
 from bus_core import codec, wire
+from bus_core.access.grants import Action
 from bus_core.bus import Bus
 from bus_core.query.bodies import Answer
 from bus_core.times import SECOND, parse_time
@@ -63,8 +64,8 @@ def _cell(column: Heading, value: Raw) -> str:
     return clip(text, _CELL_LENGTH)
 
 
-def query_rows(bus: Bus, sql: str, most: int = MOST_ROWS) -> Rows:
-    result = bus.sql.run(sql, visible=visible(), max_rows=most, form=wire.JSON)
+def query_rows(bus: Bus, sql: str, action: Action, most: int = MOST_ROWS) -> Rows:
+    result = bus.sql.run(sql, visible=visible(action), max_rows=most, form=wire.JSON)
     answer = codec.from_json(result.body, Answer)
     columns = list(map(Heading, answer.columns, answer.types))
     shown = answer.rows[: max(_MOST_CELLS // len(columns), 1)]

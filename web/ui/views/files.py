@@ -6,12 +6,13 @@ from typing import NamedTuple
 from flask import Response
 from msgspec import Struct
 
+from bus_core.access import sight
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.catalog import File
 from bus_core.log.stores import Store
-from bus_core.patterns import USER_TOPICS
 
-from ..pages import page, render, visible
+from ..pages import page, render
 from .topics import PAGE_ROWS, Offset
 
 
@@ -40,11 +41,8 @@ def _totals(files: list[File]) -> list[StoreTotal]:
 
 
 @page("/ui/files", "read")
-def files(bus: Bus, query: FilesQuery) -> Response:
-    seen = visible()
-    held = bus.log.files(
-        USER_TOPICS if seen is None else seen, lambda file: query.store in ("", file.store.name)
-    )
+def files(bus: Bus, caller: Caller, query: FilesQuery) -> Response:
+    held = sight.files(bus, caller, chosen=lambda file: query.store in ("", file.store.name))
     held.sort(key=lambda file: file.day, reverse=True)
     rows = slice(query.offset, query.offset + PAGE_ROWS)
     return render(
@@ -54,6 +52,6 @@ def files(bus: Bus, query: FilesQuery) -> Response:
         total=len(held),
         files=[bus.log.catalog.info(file) for file in held[rows]],
         stores=_totals(held),
-        status=bus.status(),
+        status=sight.status(bus, caller),
         retention=bus.settings.retention,
     )

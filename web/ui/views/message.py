@@ -7,6 +7,8 @@ from flask import Response
 from msgspec import Meta, Struct
 
 from bus_core import wire
+from bus_core.access import consuming
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.recent import as_messages
 from bus_core.message import Draft, Message
@@ -68,9 +70,11 @@ def message(bus: Bus, query: ViewQuery, seq: Seq) -> Response:
 
 
 @page("/ui/messages/<seq>/standings", "consume")
-def standings(bus: Bus, seq: Seq) -> Response:
+def standings(bus: Bus, caller: Caller, seq: Seq) -> Response:
     bus.log.message(seq, visible())
-    return render("parts/standings.html", standings=bus.subscriptions.standings(seq))
+    found = bus.subscriptions.standings(seq)
+    shown = [each for each in found if consuming.may_use(bus, caller, each.subscription)]
+    return render("parts/standings.html", standings=shown)
 
 
 @page("/ui/publish", "read")

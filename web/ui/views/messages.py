@@ -81,7 +81,7 @@ def newer_messages(bus: Bus, query: NewerQuery) -> Response:
     return render("parts/newer.html", found=found, within=within)
 
 
-@page("/ui/messages/export", "read")
+@page("/ui/messages/export", "read", linkable=False)
 def export_messages(bus: Bus, query: MessagesQuery) -> Response:
     """Every matching message, oldest first, as `bus export` writes them."""
     within = query.span(bus)
@@ -89,6 +89,7 @@ def export_messages(bus: Bus, query: MessagesQuery) -> Response:
 
     def lines(read: Read) -> Iterator[bytes]:
         while not bus.stopping:
+            bus.tokens.confirm()
             found = bus.log.pages.read(read)
             if len(found.batch):
                 yield export_lines(found.batch, _NOTHING)

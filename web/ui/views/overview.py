@@ -8,6 +8,8 @@ from flask import Response
 from msgspec import Meta, Struct
 
 from bus_core import codec
+from bus_core.access import consuming, sight
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.topic_search import search_topics
 from bus_core.metrics.metrics import HISTORY_SECONDS
@@ -47,22 +49,31 @@ def _pipeline(bus: Bus) -> Pipeline | None:
 
 
 @page("/", "read")
-def overview(bus: Bus, query: RangeQuery) -> Response:
-    infos = bus.metrics.subscriptions(MAX_SUBSCRIPTIONS)
+def overview(bus: Bus, caller: Caller, query: RangeQuery) -> Response:
+    infos, pipeline = bus.metrics.subscriptions(MAX_SUBSCRIPTIONS), _pipeline(bus)
+    if not (has_charts := sight.sees_metrics(caller)):
+        infos = [info for info in infos if consuming.may_use(bus, caller, info.name)]
+        pipeline = pipeline and Pipeline(pipeline.state, "", "")
     return render(
         "overview.html",
         query=query,
-        status=bus.status(),
+        status=sight.status(bus, caller),
         topics=search_topics(bus.log, "", "count", slice(LISTED), visible()).topics,
         subscriptions=infos,
         listed=LISTED,
         trends=lag_trends(bus, [info.name for info in infos[:LISTED]]),
-        pipeline=_pipeline(bus),
-        reports=Counter(report.state for report in bus.reports.all()),
+        pipeline=pipeline,
+        has_charts=has_charts,
+        reports=Counter(report.state for report in sight.reports(bus, caller)),
     )
 
 
-@page("/ui/history", "read")
-def history(bus: Bus, query: HistoryQuery) -> Response:
+@page("/ui/history", "token")
+def history(bus: Bus, caller: Caller, query: HistoryQuery) -> Response:
     """The series that the live charts draw."""
-    return reply(codec.to_json(chart_series(bus, query.seconds, query.subscription)))
+    series = chart_series(bus, query.seconds, name := query.subscription)
+    if name is not None and consuming.may_use(bus, caller, name):
+        series = {"time": series["time"], "lag": series["lag"]}
+    else:
+        sight.require_metrics(caller)
+    return reply(codec.to_json(series))

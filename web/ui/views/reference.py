@@ -10,7 +10,7 @@ from ..pages import page, render
 _FIRST = ("publish", "read", "subscriptions", "topics", "sql")
 
 
-@page("/ui/api", "read")
+@page("/ui/api", "token")
 def reference(bus: Bus) -> Response:
     document = openapi(bus)
     groups: dict[str, list[object]] = {name: [] for name in _FIRST}

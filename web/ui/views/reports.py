@@ -3,6 +3,8 @@
 from flask import Response
 from msgspec import Struct
 
+from bus_core.access import sight
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.errors import NotFoundError
 
@@ -22,8 +24,8 @@ class ReportQuery(Struct):
 
 
 @page("/ui/reports", "read")
-def reports(bus: Bus, query: ReportQuery) -> Response:
-    infos = bus.reports.all()
+def reports(bus: Bus, caller: Caller, query: ReportQuery) -> Response:
+    infos = sight.reports(bus, caller)
     names = sorted({info.name for info in infos}, key=lambda name: (name != "traffic", name))
     if query.name and query.name not in names:
         raise NotFoundError(f"There is no report {query.name!r}.")
@@ -35,7 +37,7 @@ def reports(bus: Bus, query: ReportQuery) -> Response:
     if day not in made and not (made and day == "all"):
         return render("reports.html", **shown, table=None)
     sql = SQL["report_rows"].format(name=name, days="true" if day == "all" else f"day = '{day}'")
-    table = query_rows(bus, sql, TABLE_ROWS)
+    table = query_rows(bus, sql, "read", TABLE_ROWS)
     measures = [column.name for column in table.columns if column.numeric]
     measure = query.measure if query.measure in measures else next(iter(measures), None)
     drawn = chart(bus, sql, table.columns, measure) if measure else None

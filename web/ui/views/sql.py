@@ -19,12 +19,12 @@ class SqlQuery(Struct):
 @page("/ui/sql", "sql")
 def sql(bus: Bus, query: SqlQuery) -> Response:
     """A link fills the editor, and does not run the query."""
-    tables, examples = bus.sql.schema(visible()), statements("ui_examples")
+    tables, examples = bus.sql.schema(visible("sql")), statements("ui_examples")
     return render("sql.html", sql=query.sql, tables=tables, examples=examples)
 
 
-@page("/ui/sql/result", "sql")
+@page("/ui/sql/result", "sql", linkable=False)
 def sql_result(bus: Bus, query: SqlQuery) -> Response:
     began = time.monotonic()
-    table = query_rows(bus, query.sql)
+    table = query_rows(bus, query.sql, "sql")
     return render("parts/result.html", sql=query.sql, table=table, seconds=time.monotonic() - began)

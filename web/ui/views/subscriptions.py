@@ -6,6 +6,8 @@ from functools import partial
 from flask import Response
 from msgspec import Struct
 
+from bus_core.access import consuming
+from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.errors import BusError, FileDamagedError
 from bus_core.log.filter import Filter
@@ -31,8 +33,8 @@ class LettersQuery(Struct):
 
 
 @page("/ui/subscriptions", "consume")
-def subscriptions(bus: Bus, query: ListQuery) -> Response:
-    names, rows = sorted(bus.subscriptions.named), slice(query.offset, query.offset + PAGE_ROWS)
+def subscriptions(bus: Bus, caller: Caller, query: ListQuery) -> Response:
+    names, rows = consuming.usable(bus, caller), slice(query.offset, query.offset + PAGE_ROWS)
     infos: dict[str, SubscriptionInfo | None] = dict.fromkeys(names[rows])
     for name in infos:
         with suppress(BusError):  # Its own page says why.
@@ -48,16 +50,18 @@ def subscriptions(bus: Bus, query: ListQuery) -> Response:
 
 
 @page("/ui/subscriptions/<name>", "consume")
-def subscription(bus: Bus, query: LettersQuery, name: str) -> Response:
+def subscription(bus: Bus, caller: Caller, query: LettersQuery, name: str) -> Response:
     """One that a damaged file holds up still has its controls, so that it can be moved past it."""
-    chosen = bus.subscriptions[name]
+    chosen = consuming.subscription(bus, caller, name)
     show = partial(render, "subscription.html", name=name, settings=chosen.settings)
     letters = Filter(Patterns.parse([dead_topic(name)]), visible=visible())
     within = Span(0, query.through or bus.log.journal.tail.head)
     try:
+        upcoming = chosen.peek("", PEEKED, 1 << 20)
+        consuming.require_messages(caller, name, upcoming["topic"])
         return show(
             info=bus.subscriptions.info(name),
-            upcoming=as_messages(chosen.peek("", PEEKED, 1 << 20)),
+            upcoming=as_messages(upcoming),
             letters=newest(bus.log, letters, within, PAGE_ROWS, PATIENCE),
             problem=None,
         )
@@ -66,5 +70,6 @@ def subscription(bus: Bus, query: LettersQuery, name: str) -> Response:
 
 
 @page("/ui/subscriptions/<name>/progress", "consume")
-def subscription_progress(bus: Bus, name: str) -> Response:
+def subscription_progress(bus: Bus, caller: Caller, name: str) -> Response:
+    consuming.subscription(bus, caller, name)
     return render("parts/progress.html", info=bus.subscriptions.info(name))
