@@ -1,6 +1,8 @@
 """Runs users' SQL."""
 
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -23,6 +25,7 @@ from bus_core.settings import Settings
 from bus_core.units import format_size
 
 MAX_QUERY_LENGTH = 1 << 20
+_ERASURE_GAP = 0.5
 
 
 @dataclass
@@ -63,6 +66,8 @@ class Queries:
         self._log = log
         self._reports = ReportTables(settings.root, log, reports)
         self.workers = Workers(settings)
+        self._pinning = 0
+        self._unpinned_at = 0.0
         self._described: dict[str, tuple[object, list[Column]]] = {}
 
     def run(
@@ -99,6 +104,8 @@ class Queries:
                 self._confirm(files_of(self._log, table, visible), turn)
         self._log.retention.apply()
         with ExitStack() as pins:
+            if tables:
+                pins.enter_context(self._after_erasure(turn))
             with gevent.Timeout(turn.seconds_left, turn.too_slow()):
                 snapshot = Snapshot(self._log, tables, visible, pins)
             job = Job(
@@ -119,6 +126,21 @@ class Queries:
                 if not isinstance(error, FileDamagedError):
                     raise error
             return None
+
+    @contextmanager
+    def _after_erasure(self, turn: Turn) -> Iterator[None]:
+        """Queries that overlap would keep files pinned for ever, so an erasure gets gaps."""
+        with turn.uncounted():
+            while self._log.eraser.unfinished and not turn.ended:
+                if not self._pinning and time.monotonic() - self._unpinned_at > _ERASURE_GAP:
+                    break
+                gevent.sleep(_ERASURE_GAP / 5)
+        self._pinning += 1
+        try:
+            yield
+        finally:
+            self._pinning -= 1
+            self._unpinned_at = time.monotonic()
 
     def _confirm(self, files: list[File], turn: Turn) -> None:
         """Marks those that are not as recorded: to DuckDB, a file with fewer rows is sound."""

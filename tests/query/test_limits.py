@@ -46,6 +46,22 @@ def test_a_query_holds_up_an_erasure_no_longer_than_its_time_limit(open_bus):
     assert column(bus, "SELECT key FROM messages") == ["stays"]
 
 
+def test_overlapping_queries_do_not_keep_an_erasure_waiting(bus):
+    def keep_asking():
+        while not erased:
+            ask(bus, "SELECT sleep_ms(500) FROM messages LIMIT 1")
+
+    bus.batch([{"topic": "a", "key": key, "text": ""} for key in ("stays", "goes")])
+    bus.rotate()
+    erased = None
+    asking = [gevent.spawn_later(delay, keep_asking) for delay in (0, 0.25)]
+    gevent.sleep(1.5)
+    with gevent.Timeout(30):
+        erased = bus.call("POST", "/v1/erase", {"key": "goes"})
+    gevent.joinall(asking, raise_error=True)
+    assert erased["count"] == 1
+
+
 def test_publishing_rotation_and_another_query_go_on_beside_a_query(bus):
     stores = [{"topic": f"t{number}", "text": ""} for number in range(35)]
     bus.batch(stores)
