@@ -37,7 +37,14 @@ def numbers(batch: pa.RecordBatch | pa.Table, column: str) -> Ints:
     return array
 
 
+def is_uniform(column: pa.Array) -> bool:
+    """Whether there are several rows, all with one value. It is far quicker than hashing them."""
+    return len(column) > 1 and not column.null_count and column[1:].equals(column[:-1])
+
+
 def distinct(column: pa.Array) -> tuple[list[str], Ints]:
     """The values of a column in order of first appearance, and each row's index among them."""
+    if is_uniform(column):
+        return [column[0].as_py()], np.zeros(len(column), np.int32)
     encoded = column.dictionary_encode()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()

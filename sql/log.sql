@@ -121,18 +121,26 @@ DELETE FROM producers WHERE receive_ns < ? AND NOT (
     AND batch = (SELECT max(batch) FROM producers AS own WHERE own.name = producers.name)
 );
 
--- name: next_id_generation
-SELECT min(generation) FROM ids WHERE generation > ?;
+-- name: id_generations
+SELECT number, latest_ns FROM id_generations ORDER BY number;
+
+-- name: save_id_generation
+INSERT OR REPLACE INTO id_generations (number, latest_ns) VALUES (?, ?);
+
+-- name: forget_id_generation
+DELETE FROM id_generations WHERE number = ?;
 
 -- name: find_ids
-SELECT json_group_array(json_array(wanted.key, ids.receive_ns, hex(ids.numbers)))
-FROM json_each(:names) AS wanted
-CROSS JOIN ids ON ids.generation = :generation AND ids.name = wanted.value
-WHERE ids.receive_ns > :cutoff;
+SELECT json_group_array(json_array(wanted.key, hex(ids.original)))
+FROM json_each(?) AS wanted CROSS JOIN ids ON ids.generation = ? AND ids.name = wanted.value;
+
+-- name: ids_after
+SELECT json_group_array(name), max(name)
+FROM (SELECT name FROM ids WHERE generation = ? AND name > ? ORDER BY name LIMIT 10000);
 
 -- name: add_ids
-INSERT OR REPLACE INTO ids (generation, name, receive_ns, numbers)
-SELECT :generation, value, :receive_ns, substr(:numbers, key * 16 + 1, 16) FROM json_each(:names);
+INSERT OR REPLACE INTO ids (generation, name, original)
+SELECT ?, value, substr(?, key * 24 + 1, 24) FROM json_each(?) ORDER BY value;
 
 -- name: forget_ids
 DELETE FROM ids

@@ -14,7 +14,7 @@ from gevent.lock import RLock
 
 from bus_core.clock import SteadyClock
 from bus_core.errors import BusError, FileDamagedError, NewerFormatError, OverloadedError
-from bus_core.log.backlog import MAX_WAIT, Backlog, Piece, cut, split_by_store
+from bus_core.log.backlog import MAX_WAIT, Backlog, Piece, split_by_store
 from bus_core.log.block import Block
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.files import FileWriter
@@ -179,10 +179,11 @@ class Archiver:
             self._journal.save()  # Expired rows are left out only once their floor is on disk.
         head, archived = self._tail.head, self._archived_array(store_ids)
         after = min(waiting[store_id].first_seq for store_id in store_ids) - 1
-        by_store = self.writer.thread.run(split_by_store, self._tail.after(after), archived)
+        by_store = self.writer.thread.run(
+            split_by_store, self._tail.after(after), archived, self.backlog.piece_bytes
+        )
         while by_store and self._clock.monotonic() < self._deadline:
-            store_id, most = next(iter(by_store)), self.backlog.piece_bytes
-            pieces = [piece for day in by_store.pop(store_id) for piece in cut(day, most)]
+            pieces = by_store.pop(store_id := next(iter(by_store)))
             if remainder := store_id not in whole and len(pieces) > 1 and not pieces[-1].full:
                 pieces.pop()
             try:

@@ -83,8 +83,8 @@ def _stretches(blocks: list[Block]) -> Iterator[list[Block]]:
         yield [block for block, _ in stretch]
 
 
-def split_by_store(blocks: list[Block], archived: Ints) -> dict[int, list[Piece]]:
-    """Each store's rows after its seq in `archived`, as one piece per day."""
+def split_by_store(blocks: list[Block], archived: Ints, most_bytes: int) -> dict[int, list[Piece]]:
+    """Each store's rows after its seq in `archived`, in pieces to append."""
     parts: defaultdict[tuple[int, date], list[tuple[pa.Table, Ints]]] = defaultdict(list)
     for stretch in _stretches(blocks):
         store_ids = np.concatenate([block.store_ids for block in stretch])
@@ -101,14 +101,16 @@ def split_by_store(blocks: list[Block], archived: Ints) -> dict[int, list[Piece]
         for start, stop in zip(starts, [*starts[1:], len(picked)], strict=True):
             key = (int(store_ids[picked[start]]), stretch[0].day)
             parts[key].append((rows[start:stop], topic_ids[start:stop]))
-    pieces = defaultdict(list)
+    pieces: defaultdict[int, list[Piece]] = defaultdict(list)
     for (store_id, day), found in parts.items():
         tables, ids = zip(*found, strict=True)
-        pieces[store_id].append(Piece(day, pa.concat_tables(tables), np.concatenate(ids)))
+        pieces[store_id] += _cut(
+            Piece(day, pa.concat_tables(tables), np.concatenate(ids)), most_bytes
+        )
     return pieces
 
 
-def cut(piece: Piece, most_bytes: int) -> Iterator[Piece]:
+def _cut(piece: Piece, most_bytes: int) -> Iterator[Piece]:
     """Into whole row groups, which DuckDB writes fastest and smallest, and a remainder."""
     count, sizes = len(piece.rows), numbers(piece.rows, "size")
     overhead = piece.rows.drop_columns("payload").nbytes // count

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from bus_core.errors import BusError, TopicSeqMismatchError
 from bus_core.log.block import Block, Header, number
+from bus_core.log.ids import Original, RecentIds, id_names
 from bus_core.log.journal import Journal
-from bus_core.log.repeats import Original, Outcome, Producers, RecentIds, id_names
+from bus_core.log.producers import Outcome, Producers
 from bus_core.log.state import Change, State
 from bus_core.message import Draft
 from bus_core.schema import Ints, distinct, numbers
@@ -164,7 +165,7 @@ class Committer:
         self._state = state
         self._journal = journal
         self.producers = Producers(state)
-        self.ids = RecentIds(state, dedup_window_ns)
+        self.ids = RecentIds(state, journal, dedup_window_ns)
         self.open_gate: Callable[[], Gate | None] = lambda: None
         """Called once for each group, before it is numbered. It may wait."""
         self._queue: Grouped[Publish] = Grouped(self._commit, lambda p: p.nbytes, _GROUP_BYTES)
@@ -224,16 +225,8 @@ class Committer:
             if publish.producer
         ]
         if block:
-            self._journal.append(header, drafts, block, also + self._new_ids(group, block, now_ns))
+            self._journal.append(header, drafts, block, also)
         elif also:
             self._state.write(lambda connection: [change(connection) for change in also])
         for publish, outcome in outcomes.items():
             publish.result = outcome
-
-    def _new_ids(self, group: _Group, block: Block, now_ns: int) -> list[Change]:
-        if not group.id_names:
-            return []
-        has_id = block.batch.column("id").is_valid().to_numpy(zero_copy_only=False)
-        names = np.array(group.id_names, object)[group.keep][has_id].tolist()
-        seqs, topic_seqs = (numbers(block.batch, name)[has_id] for name in ("seq", "topic_seq"))
-        return [self.ids.remember(names, seqs, topic_seqs, now_ns)]

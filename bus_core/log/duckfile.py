@@ -10,11 +10,12 @@ from typing import Any
 
 import duckdb
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from bus_core import disk
 from bus_core.errors import NewerFormatError
-from bus_core.schema import MESSAGES
+from bus_core.schema import MESSAGES, is_uniform
 from bus_core.statements import literal, statements
 
 FORMAT = 1
@@ -74,6 +75,15 @@ def read_label(path: Path) -> Label:
     return label
 
 
+def _with_shared_tags(rows: pa.Table) -> pa.Table:
+    """DuckDB checks each map that it is given, slowly. In a dictionary, it checks each once."""
+    chunks = rows["tags"].chunks
+    if not all(map(is_uniform, chunks)):
+        return rows
+    shared = [pa.DictionaryArray.from_arrays(np.zeros(len(c), np.int8), c[:1]) for c in chunks]
+    return rows.set_column(MESSAGES.get_field_index("tags"), "tags", pa.chunked_array(shared))
+
+
 def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = False) -> int:
     """Adds rows durably, to a file that is made if `new` is given. Returns the file's size.
 
@@ -88,7 +98,7 @@ def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = Fal
         if new:
             label = literal(msgspec.json.encode(new).decode())
             connection.execute(SQL["create"].format(label=label))
-        connection.register("rows", rows)
+        connection.register("rows", _with_shared_tags(rows))
         connection.execute(SQL["append"])
         connection.unregister("rows")
         connection.execute("CHECKPOINT file")

@@ -42,7 +42,7 @@ def grown(
 def _worth_regrouping(contents: Contents, rows: pa.Table) -> bool:
     """A trickle would take a block of the disk per append. Merging must not make a huge group."""
     largest_group = contents.payload_bytes * min(1, duckfile.ROW_GROUP / max(contents.count, 1))
-    return bool(rows.nbytes < _SMALL_APPEND_BYTES and largest_group < PIECE_BYTES)
+    return bool(largest_group < PIECE_BYTES and rows.nbytes < _SMALL_APPEND_BYTES)
 
 
 class FileWriter:

@@ -52,6 +52,9 @@ class Journal:
         self.tail = Tail(counted_seq)
         self.on_commit: list[Callable[[Block, Tally], None]] = []
         """Told of each block as it becomes visible. They must not wait."""
+        self.before_save: list[Callable[[], None]] = []
+        """They may `defer` changes, and must not wait."""
+        self.counted_at_start: int = counted_seq
         self._trimmed_seq = 0
         self._deferred: dict[Hashable, Change] = {}
         self._saving = Semaphore()
@@ -130,6 +133,8 @@ class Journal:
             # Deferred, so that a failed save is made up for by the next.
             self.defer(object(), self.stores.changes())
             self.defer(object(), self.topics.changes())
+            for listener in self.before_save:
+                listener()
             changes = dict(self._deferred)
 
             def change(connection: sqlite3.Connection) -> None:

@@ -22,8 +22,8 @@ from bus_core.log.history import Scan
 from bus_core.log.journal import Journal
 from bus_core.log.locator import Locator
 from bus_core.log.pages import Pages
+from bus_core.log.producers import Outcome
 from bus_core.log.reader import Reader
-from bus_core.log.repeats import Outcome
 from bus_core.log.retention import Retention
 from bus_core.log.rewriter import Rewriter
 from bus_core.log.state import State
@@ -79,7 +79,7 @@ class Log:
         self.retention.apply()
         self.retention.reclaim()
         now_ns = self._clock.now_ns()
-        self.committer.ids.expire(now_ns)
+        self.committer.ids.keep_house(now_ns)
         self.committer.producers.expire(now_ns)
         if self.eraser.unfinished:
             self.eraser.finish()

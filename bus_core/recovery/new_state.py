@@ -45,6 +45,7 @@ class _Topic:
     last_seq: int = 0
     last_receive_ns: int = 0
     lost_seq: int = 0
+    lost_ns: int = 0
 
 
 def _copy_tables(state: sqlite3.Connection, old: Salvage) -> None:

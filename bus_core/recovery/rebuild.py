@@ -20,7 +20,7 @@ import pyarrow as pa
 from bus_core import disk
 from bus_core.errors import ConflictError, FileDamagedError, NotFoundError
 from bus_core.log import duckfile
-from bus_core.log.backlog import split_by_store
+from bus_core.log.backlog import PIECE_BYTES, split_by_store
 from bus_core.log.catalog import file_path
 from bus_core.log.inspection import SQL
 from bus_core.log.state import RESTORING_FILE, STATE_FILE, STORE_FILES, connect, copy_state
@@ -83,7 +83,9 @@ def _write_blocks(root: Path, old: Salvage, files: list[Survey], bus_id: str) ->
     lost = np.cumsum([0, *(b.first_seq - a.last_seq - 1 for a, b in pairwise(blocks))])
     rows: defaultdict[tuple[str, str], list[pa.Table]] = defaultdict(list)
     for _, run in groupby(zip(lost, blocks, strict=False), lambda pair: pair[0]):
-        for store, pieces in split_by_store([block for _, block in run], archived).items():
+        for store, pieces in split_by_store(
+            [block for _, block in run], archived, PIECE_BYTES
+        ).items():
             for piece in pieces:
                 rows[old.store_names[store], str(piece.day)].append(piece.rows)
     written = []

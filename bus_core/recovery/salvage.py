@@ -14,7 +14,17 @@ from bus_core.log.witness import testimony
 from bus_core.recovery.records import LOG, STATE_ERRORS, journal_blocks, state_copy, table_faults
 
 # The files say these better. And a remembered answer would call a lost message a duplicate.
-_MADE_ANEW = {"bus", "commits", "epochs", "journal", "files", "file_tallies", "producers", "ids"}
+_MADE_ANEW = {
+    "bus",
+    "commits",
+    "epochs",
+    "journal",
+    "files",
+    "file_tallies",
+    "producers",
+    "ids",
+    "id_generations",
+}
 
 
 @dataclass(slots=True)

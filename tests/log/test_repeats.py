@@ -3,6 +3,8 @@
 import gevent
 import pytest
 
+from bus_core.log import ids
+
 
 def together(*calls):
     """They all wait for the same commit."""
@@ -25,7 +27,8 @@ def test_an_id_is_free_again_after_the_window_and_leaves_the_state(bus):
     assert bus.publish("t", id="x")["duplicate"]
     bus.tick(2)
     assert not bus.publish("t", id="x")["duplicate"]
-    bus.tick(1300)
+    bus.tick(60)
+    bus.tick(601)
     assert bus.core.state.read("SELECT count(*) FROM ids").fetchall() == [(0,)]
 
 
@@ -92,3 +95,17 @@ def test_one_publish_past_max_topics_fails_alone(open_bus):
         lambda: bus.batch([{"topic": topic} for topic in "abc"], 400), lambda: bus.publish("d")
     )
     assert (refused["code"], stored["seq"], list(bus.topics())) == ("limit_reached", 1, ["d"])
+
+
+def test_ids_are_found_in_every_generation_with_and_without_its_filter(bus, monkeypatch):
+    monkeypatch.setattr(ids, "GENERATION_IDS", 100)
+    sent = []
+    for round_ in range(4):
+        sent += [{"topic": "t", "id": f"{round_}é{n}"} for n in range(150)]
+        assert bus.batch([*sent, {"topic": "t"}])["count"] == 151
+        bus.tick(60 * (round_ < 3))
+    bus.crash()
+    for _ in range(5):
+        assert bus.batch(sent)["count"] == 0
+        assert bus.publish("t", id="2é7")["seq"] == 2 * 151 + 8
+        bus.tick()

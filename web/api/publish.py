@@ -12,7 +12,7 @@ from bus_core.bus import Bus
 from bus_core.errors import InvalidRequestError
 from bus_core.log.commit import Publish
 from bus_core.log.filter import parse_tags
-from bus_core.log.repeats import Outcome
+from bus_core.log.producers import Outcome
 from bus_core.message import Draft
 from bus_core.schema import distinct
 from bus_core.times import Time

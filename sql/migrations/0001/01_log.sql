@@ -103,11 +103,15 @@ CREATE TABLE producers (
     PRIMARY KEY (name, batch)
 ) WITHOUT ROWID;
 
--- Users' ids within the deduplication window. Old ones go by whole generations, with no index on time.
+-- Users' ids within the deduplication window, as of bus.counted_seq. Old ones go by generations.
+CREATE TABLE id_generations (
+    number    INTEGER PRIMARY KEY,
+    latest_ns INTEGER NOT NULL
+);
+
 CREATE TABLE ids (
     generation INTEGER NOT NULL,
     name       TEXT NOT NULL,  -- <topic id>:<id>
-    receive_ns INTEGER NOT NULL,
-    numbers    BLOB NOT NULL,  -- seq and topic_seq, as little-endian 64-bit integers
+    original   BLOB NOT NULL,  -- seq, topic_seq and receive_ns, as little-endian 64-bit integers
     PRIMARY KEY (generation, name)
 ) WITHOUT ROWID;
