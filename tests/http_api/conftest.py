@@ -1,17 +1,9 @@
-import os
-import shutil
 import socket
 import subprocess
 
 import pytest
 
-from tests.harness import Server
-
-
-def program(name):
-    if not (path := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-    return path
+from tests.harness import Server, require
 
 
 def listens(port):
@@ -36,7 +28,7 @@ def spawn():
     started = []
 
     def start(name, *arguments, **options):
-        started.append(subprocess.Popen([program(name), *map(str, arguments)], **options))
+        started.append(subprocess.Popen([require(name), *map(str, arguments)], **options))
         return started[-1]
 
     yield start

@@ -11,8 +11,8 @@ import requests
 from playwright.sync_api import sync_playwright
 
 import bus_core
-from tests.harness import free_port, wait_until
-from tests.http_api.conftest import listens, program
+from tests.harness import free_port, require, wait_until
+from tests.http_api.conftest import listens
 from tests.http_api.recipes import recipe
 from tests.http_api.test_streams import EVENTS, parse
 
@@ -96,7 +96,7 @@ def test_cors_is_off_until_the_origin_is_configured(open_bus, origins, allowed):
 
 def test_chromium_resumes_across_a_stop_and_a_kill(start_server, nginx):
     """One stream is from another origin, and one goes through the proxy."""
-    chromium, port = program("chromium"), free_port()
+    chromium, port = require("chromium"), free_port()
     server = start_server(config=f'cors_origins = ["http://127.0.0.1:{port}"]')
     blank = "location = / { default_type text/html; return 200 '<p>'; }\n"
     site = nginx(blank + recipe("nginx", server.url), port)

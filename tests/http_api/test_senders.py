@@ -9,8 +9,7 @@ from urllib.parse import quote
 import pytest
 import requests
 
-from tests.harness import wait_until
-from tests.http_api.conftest import program
+from tests.harness import require, wait_until
 from tests.http_api.recipes import examples, recipe
 
 pytestmark = pytest.mark.xdist_group("http")
@@ -22,7 +21,7 @@ def stored(server, topic):
 
 
 def curl(*arguments, **options):
-    command = [program("curl"), "-sS", "--fail-with-body", *arguments]
+    command = [require("curl"), "-sS", "--fail-with-body", *arguments]
     return subprocess.run(command, capture_output=True, check=True, **options)
 
 
@@ -91,7 +90,7 @@ def test_chunked_bodies_are_bounded(start_server):
 
 
 def test_the_shell_examples_in_the_docs_work(shared_server, tmp_path):
-    program("curl")
+    require("curl")
     (tmp_path / "app.log").write_bytes(b"one\r\n\r\ntwo")
     for page in ("publish.md", "read.md", "senders.md"):
         for example in examples(page, "sh", shared_server.url):

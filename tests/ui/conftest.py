@@ -9,8 +9,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import Server
-from tests.http_api.conftest import program
+from tests.harness import Server, require
 
 PREFIX = "/ops/bus"
 PATIENCE_MS = 30_000
@@ -64,7 +63,7 @@ def empty_site(tmp_path):
 # While Playwright runs, its event loop keeps other tests from starting theirs.
 @pytest.fixture(scope="package")
 def browser():
-    chromium = program("chromium")
+    chromium = require("chromium")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 
-from tests.http_api.conftest import program
+from tests.harness import require
 from tests.ui.browsing import answer, downloaded, figure, press, told
 
 pytestmark = pytest.mark.xdist_group("ui")
@@ -24,7 +24,7 @@ def put_report(site, name, day, rows):
 
 
 def test_the_overview_teaches_an_empty_bus_follows_it_and_notices_when_it_stops(page, empty_site):
-    program("curl")
+    require("curl")
     page.goto("")
     expect(figure(page, "Messages")).to_have_text("0")
     subprocess.run(page.locator(".command pre").first.inner_text(), shell=True, check=True)

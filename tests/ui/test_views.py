@@ -80,7 +80,9 @@ def test_a_damaged_file_is_reported_and_the_pages_to_deal_with_it_still_work(bus
     assert "is damaged" in get(bus, "/ui/messages", 500)
     assert "is damaged: it is missing" in get(bus, "/")
     assert "damaged" in get(bus, "/ui/files")
-    assert "stuck" in get(bus, "/ui/subscriptions")
+    assert "is damaged" in get(bus, "/ui/messages/export", 500)
+    assert re.search("stuck.*damaged", get(bus, "/ui/subscriptions"))
+    assert "is damaged" in get(bus, "/ui/subscriptions/stuck/progress")
     assert re.search("is damaged.*New position", get(bus, "/ui/subscriptions/stuck"), re.S)
 
 

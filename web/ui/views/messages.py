@@ -13,7 +13,7 @@ from bus_core import wire
 from bus_core.bus import Bus
 from bus_core.errors import BusError, ShuttingDownError
 from bus_core.log.filter import Filter, parse_tags
-from bus_core.log.pages import Read
+from bus_core.log.pages import Page, Read
 from bus_core.log.recent import Span, newest, span
 from bus_core.patterns import Patterns
 from bus_core.transfer.envelopes import export_lines
@@ -87,16 +87,17 @@ def export_messages(bus: Bus, query: MessagesQuery) -> Response:
     within = query.span(bus)
     read = Read(query.filter(), f"seq:{within.after + 1}", f"seq:{within.through + 1}", 5000)
 
-    def lines(read: Read) -> Iterator[bytes]:
+    def lines(found: Page) -> Iterator[bytes]:
+        """An error breaks the response off, so that the browser shows the download as failed."""
         while not bus.stopping:
-            bus.tokens.confirm()
-            found = bus.log.pages.read(read)
             if len(found.batch):
                 yield export_lines(found.batch, _NOTHING)
             if found.ended:
                 return
-            read = replace(read, start=str(found.cursor))
             gevent.sleep(0)
+            bus.tokens.confirm()
+            found = bus.log.pages.read(replace(read, start=str(found.cursor)))
         raise ShuttingDownError("The server stopped before the export was whole.")
 
-    return Response(lines(read), headers=as_download("messages.ndjson"), content_type=wire.NDJSON)
+    chunks = lines(bus.log.pages.read(read))
+    return Response(chunks, headers=as_download("messages.ndjson"), content_type=wire.NDJSON)
