@@ -17,7 +17,7 @@ import pyarrow as pa
 import bus_core
 from bus_core import disk
 from bus_core.bodies import FileInfo
-from bus_core.client.blocking import DEFAULT_URL
+from bus_core.client.endpoint import DEFAULT_URL
 from bus_core.errors import FileDamagedError, InvalidRequestError, NotFoundError
 from bus_core.log import duckfile
 

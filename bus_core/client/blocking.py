@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from bus_core.client import calls, reading
-from bus_core.client.endpoint import DEFAULT_URL as DEFAULT_URL
 from bus_core.client.endpoint import Endpoint
 from bus_core.client.producer import Producer
 from bus_core.client.protocol import Answer, Call, Producers, Retries, refusal

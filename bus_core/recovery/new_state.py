@@ -99,7 +99,7 @@ def fill(
     stores = _add_stores(state, [*(file.label.store for file in files), "default"])
     topics = {
         name: _Topic(store, 0, 0, last_topic_seq, last_seq, last_ns)
-        for name, store, _, _, last_topic_seq, last_seq, last_ns, _ in state.execute(LOG["topics"])
+        for name, store, _, _, last_topic_seq, last_seq, last_ns, *_ in state.execute(LOG["topics"])
     }
     saved = len(topics)
     for name, last_topic_seq in old.topic_seqs.items():

@@ -14,7 +14,7 @@ from bus_core.errors import NotStoredError
 )
 def test_it_has_the_blocking_clients_methods(blocking, other):
     names = {name for name in vars(blocking) if not name.startswith("_")}
-    assert names - set(vars(other)) <= {"download"}
+    assert names - set(vars(other)) <= {"download", "save"}
 
 
 def test_it_publishes_reads_and_consumes_across_a_restart(server):

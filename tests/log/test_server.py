@@ -58,12 +58,12 @@ def test_store_patterns_on_the_command_line_route_topics(start_server):
 
 
 READER = """
-import resource, sys, bus_core
+import sys, bus_core
 messages = bus_core.connect(sys.argv[1]).read(follow=False)
 next(messages)
 print(flush=True)
 input()
-print(1 + sum(1 for _ in messages), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(1 + sum(1 for _ in messages), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
