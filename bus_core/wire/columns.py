@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bus_core.errors import InvalidMessageError
 from bus_core.message import Draft, Envelope
-from bus_core.schema import DRAFTS
+from bus_core.schema import DRAFTS, is_uniform
 from bus_core.times import LATEST_NS, LEAST_PLAIN_NS, Time, parse_time
 
 _TAGS = DRAFTS.field("tags").type
@@ -69,8 +69,8 @@ def values(column: pa.Array) -> Iterable[Any]:
     """A column as Python objects. Tags are a dict in every row."""
     if pa.types.is_map(column.type):
         return _dicts(column)
-    if column.null_count == len(column):
-        return repeat(None, len(column))
+    if column.null_count == len(column) or is_uniform(column):
+        return repeat(column[0].as_py() if len(column) else None, len(column))
     listed: list[Any]
     if len(column) < _NUMPY_PAYS_FROM or (column.null_count and pa.types.is_integer(column.type)):
         listed = column.to_pylist()
@@ -79,7 +79,9 @@ def values(column: pa.Array) -> Iterable[Any]:
     return listed
 
 
-def _dicts(column: pa.MapArray) -> list[dict[str, str]]:
+def _dicts(column: pa.MapArray) -> Iterable[dict[str, str]]:
+    if len(column) == 1 or is_uniform(column):
+        return map(dict.copy, repeat(dict(column[0].as_py() or ()), len(column)))
     offsets = column.offsets.to_numpy()
     entries = slice(offsets[0], offsets[-1])
     pairs = zip(values(column.keys[entries]), values(column.items[entries]), strict=True)

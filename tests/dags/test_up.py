@@ -111,7 +111,7 @@ def test_without_the_pipeline_extra_it_says_what_to_install(tmp_path):
     )
     assert refused.returncode == 1
     assert "needs Airflow" in refused.stderr
-    assert "bus-core[pipeline]" in refused.stderr
+    assert "[pipeline]" in refused.stderr
 
 
 def test_edits_to_airflow_cfg_and_the_password_are_kept_but_it_stays_on_loopback(tmp_path):

@@ -120,7 +120,7 @@ def test_without_pyspark_it_says_what_to_install(server, tmp_path):
     command = [python, "-m", "bus_core", "rollup", "--url", server.url]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "pip install 'bus-core[spark]'" in done.stderr
+    assert "pip install '.[spark]'" in done.stderr
 
 
 @pytest.mark.parametrize(

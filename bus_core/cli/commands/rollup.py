@@ -74,8 +74,8 @@ def rollup(
         raise click.UsageError(f"--from {first_day} is after --until {last_day}.")
     if not importlib.util.find_spec("pyspark"):
         raise click.ClickException(
-            "Rollups need PySpark. Install it with: pip install 'bus-core[spark]', or "
-            "'bus-core[pipeline]' if this machine has no Java."
+            "Rollups need PySpark. In bus-core's checkout, run pip install '.[spark]', or "
+            "'.[pipeline]' if this machine has no Java."
         )
     settings = load_settings({name: value or None for name, value in flags.items()}, config)
     settings = replace(settings, spark_conf=settings.spark_conf | spark_conf)

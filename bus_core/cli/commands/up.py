@@ -27,7 +27,8 @@ def up(settings: Settings) -> None:
     """
     if missing := [name for module, name in _PIPELINE.items() if not _installed(module)]:
         raise CannotStartError(
-            f"`bus up` needs {' and '.join(missing)}. Run `pip install 'bus-core[pipeline]'`, "
+            f"`bus up` needs {' and '.join(missing)}. In bus-core's checkout, run "
+            "`pip install '.[pipeline]'`, "
             "or start the server alone with `bus serve`."
         )
     launch = importlib.import_module("bus_core.dags.local.launch")
