@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from bus_core import Client
 from bus_core.cli.output import counted
+from bus_core.client.calls import json_call
 from bus_core.errors import ConflictError, InvalidRequestError
-from bus_core.reports.bodies import ReportInfo
+from bus_core.reports.bodies import ReportInfo, RollupList
 from bus_core.settings import Settings
 
 from .causes import cause_of
@@ -31,6 +32,7 @@ class Request:
     last_day: date | None = None
     force: bool = False
     rotate: bool = False
+    forget: tuple[str, ...] = ()
 
     def names(self, name: str) -> bool:
         return name in self.reports or not self.reports
@@ -41,8 +43,9 @@ class Request:
         return self.names(report.name) and in_range and (again or report.state == "pending")
 
     def reason_to_keep(self, report: ReportInfo) -> str | None:
-        if report.thinned and report.state != "pending" and not report.files:
-            return "all its messages have expired"
+        emptied = self.force and self.reports and self.first_day and self.last_day
+        if report.thinned and report.state != "pending" and not (report.files or emptied):
+            return "all its messages have expired; --force --report --from --until empties it"
         if report.thinned and report.state == "done" and not self.force:
             return "some of its messages have expired; --force replaces it by a partial one"
         return None
@@ -69,6 +72,7 @@ class Pipeline:
         broken = [one for one in found if isinstance(one, Broken) and request.names(one.name)]
         for one in broken:
             self._complain(f"{one.name} failed: {one.origin}: {one.cause}")
+        self._declare(found, request.forget)
         if request.rotate:
             self._bus.rotate()
         rollups = {one.name: one for one in found if isinstance(one, Rollup)}
@@ -77,8 +81,27 @@ class Pipeline:
         self._say("Nothing is pending.")
         return len(broken)
 
+    def _declare(self, found: list[Rollup | Broken], forget: tuple[str, ...]) -> None:
+        """A rollup that is broken, or that this run's settings do not name, stays declared."""
+        listed = self._bus.send(json_call("GET", "/v1/rollups", RollupList)).rollups
+        declared = {info.name: info for info in listed}
+        absent = declared.keys() - {one.name for one in found}
+        for name in dict.fromkeys(forget):
+            if name not in absent:
+                raise InvalidRequestError(
+                    f"Cannot forget {name!r}: only a rollup that has been run, and then removed "
+                    "from the rollup_folder or rollup_functions, can be forgotten."
+                )
+            del declared[name]
+        for name in sorted(absent.difference(forget)):
+            self._say(
+                f"{name} is left out: these settings have no such rollup. Name its settings with "
+                f"--config or, if it is gone for good, pass --forget {name}."
+            )
+        declared |= {one.name: one.info() for one in found if isinstance(one, Rollup)}
+        self._bus.declare_rollups(declared.values())
+
     def _jobs(self, rollups: dict[str, Rollup], request: Request) -> Iterator[Job]:
-        self._bus.declare_rollups(rollup.info() for rollup in rollups.values())
         for report in sorted(self._bus.reports(), key=lambda report: report.day):
             if report.name in rollups and request.wants(report):
                 if reason := request.reason_to_keep(report):

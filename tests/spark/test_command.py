@@ -115,6 +115,23 @@ def test_with_nothing_pending_it_starts_no_spark_and_no_rotate_leaves_files_open
     assert (done.returncode, done.stdout) == (0, "Nothing is pending.\n")
 
 
+def test_a_rollup_stays_declared_until_it_is_forgotten(server, tmp_path):
+    def pending_after(*flags, status=0):
+        done = server.run("rollup", "--until", "2000-01-01", *flags)
+        assert done.returncode == status, done.stderr
+        return "mine" in {info.name for info in bus.reports() if info.state == "pending"}
+
+    bus = server.client()
+    bus.publish("a", "x")
+    bus.rotate()
+    (tmp_path / "mine.sql").write_text("-- topics: a\nSELECT 1")
+    assert pending_after("--rollup-folder", tmp_path)
+    assert pending_after()
+    (tmp_path / "mine.sql").write_text("broken")
+    assert pending_after("--rollup-folder", tmp_path, status=1)
+    assert not pending_after("--forget", "mine")
+
+
 def test_without_pyspark_it_says_what_to_install(server, tmp_path):
     python = environment_with("bus-core", tmp_path / "environment")
     command = [python, "-m", "bus_core", "rollup", "--url", server.url]
@@ -129,6 +146,7 @@ def test_without_pyspark_it_says_what_to_install(server, tmp_path):
         (["--from", "2027-01-02", "--until", "2027-01-01"], "is after"),
         (["--from", "yesterday"], "%Y-%m-%d"),
         (["--report", "nope"], "there are events, traffic"),
+        (["--forget", "traffic"], "Cannot forget"),
         (["--rollup-folder", "missing"], "is not a folder"),
         (["--spark-conf", "memory"], "NAME=VALUE"),
     ],

@@ -95,6 +95,8 @@ def test_a_report_follows_its_code_and_survives_retention_unless_forced(roll, se
     bus.prune("a", str(bus.status().time))
     assert "all its messages have expired" in roll(server, "count", force=True)
     assert report(server, "count") == ("partial", [{"m": 1}])
+    roll(server, "count", force=True, first_day=DAYS[0], last_day=bus.status().day)
+    assert report(server, "count") == ("partial", [{"m": 0}])
 
 
 def test_a_broken_rollup_fails_alone_and_names_its_file_and_cause(roll, server, folder):

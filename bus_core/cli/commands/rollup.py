@@ -38,6 +38,12 @@ _day_option = partial(click.option, type=click.DateTime(["%Y-%m-%d"]), metavar="
     help="Make them again, even where a partial report would replace a complete one.",
 )
 @click.option("--no-rotate", is_flag=True, help="Do not seal the open files first.")
+@click.option(
+    "--forget",
+    multiple=True,
+    metavar="NAME",
+    help="Stop expecting reports of a rollup that you removed. Repeats.",
+)
 @click.option("--rollup-folder", metavar="DIR", help="A folder of rollups, as Spark SQL files.")
 @click.option(
     "--rollup-function",
@@ -62,6 +68,7 @@ def rollup(
     last_day: date | None,
     force: bool,
     no_rotate: bool,
+    forget: tuple[str, ...],
     spark_conf: dict[str, str],
     config: Path | None,
     **flags: Any,
@@ -82,6 +89,6 @@ def rollup(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that Spark is stopped too.
     pipeline = importlib.import_module("bus_core.spark_jobs.pipeline")
     rotate = not (no_rotate or first_day or last_day)
-    request = pipeline.Request(reports, first_day, last_day, force, rotate)
+    request = pipeline.Request(reports, first_day, last_day, force, rotate, forget)
     if failures := pipeline.Pipeline(bus, settings, click.echo, note).run(request):
         raise click.ClickException(f"{counted(failures, 'rollup')} failed.")
