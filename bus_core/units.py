@@ -74,7 +74,10 @@ class Age(Duration):
             raise ValueError(f"{value!r} could be minutes or months; write `min`, or days as `d`")
         age = super().parse(value)
         if not age:
-            raise ValueError("a retention of 0 keeps nothing; leave it unset to keep everything")
+            raise ValueError(
+                "an age of 0 keeps nothing; to prune everything write 1ms, and to keep everything "
+                "leave the retention unset"
+            )
         return age
 
 

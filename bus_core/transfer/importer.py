@@ -13,7 +13,6 @@ from bus_core.client.blocking import Client
 from bus_core.errors import (
     BusError,
     ConflictError,
-    ForbiddenError,
     InvalidMessageError,
     InvalidRequestError,
     TooLargeError,
@@ -81,11 +80,11 @@ class Import:
             return self._done
         self._conversion = Conversion(mapping, self._style, head, plain=source.format == "lines")
         first = digest(head.values[:1])
-        bus_id, epoch = self._identify_bus()
+        status = self._bus.status()
         # A pipe has no name, so it is known by how it begins.
-        identity = (bus_id, str(source.path or first), mapping.topic, mapping.topic_field)
+        identity = (status.bus_id, str(source.path or first), mapping.topic, mapping.topic_field)
         with CheckpointFile(identity) as self._file:
-            saved = self._resume(None if again else self._file.load(), first, epoch)
+            saved = self._resume(None if again else self._file.load(), first, status.epoch)
             runs = chain([head], runs)
             self._at, ready = _catch_up(runs, saved)
             self._file.save(saved)  # With --again, the earlier run is forgotten here.
@@ -96,13 +95,6 @@ class Import:
                 raise
             self._file.save(replace(self._at, finished=True))
         return self._done
-
-    def _identify_bus(self) -> tuple[str, int]:
-        try:
-            status = self._bus.status()
-        except ForbiddenError:
-            return self._bus.url, 0
-        return status.bus_id, status.epoch
 
     def _resume(self, saved: Checkpoint | None, first: int, epoch: int) -> Checkpoint:
         if not saved or (saved.finished and saved.first != first):  # A new file with an old name.

@@ -133,3 +133,10 @@ def test_safe_text_has_no_controls_and_safe_json_keeps_its_value(text):
 def test_a_table_aligns_wide_letters_and_numbers(capsys):
     print_table(("NAME", "N"), [("日本語", 5), ("a\nb", 1000)])
     assert capsys.readouterr().out.splitlines() == ["NAME       N", "日本語     5", "a\\nb    1000"]
+
+
+def test_pruning_before_an_age_of_zero_says_what_to_write(shell):
+    shell.call("publish", shell.topic, "x")
+    command = ["prune", "--store", "t", "--dry-run", "--before"]
+    assert "to prune everything write 1ms" in shell.call(*command, "0s", status=1).stderr
+    assert shell.json(*command, "1ms")["count"] > 0

@@ -120,3 +120,29 @@ def test_a_servers_limits_split_batches_and_name_the_line(shell, start_server, o
     assert "Line 901: field `payload`" in small.call(*command, status=1).stderr
     assert small.json(*command, "--skip-bad")["skipped"] == 1
     assert small.payloads(shell.topic) == lines
+
+
+def test_a_token_that_may_only_publish_imports_and_goes_on(server, open_shell):
+    shell = open_shell(server)
+    create = ["token", "create", "--store-root", server.root]
+    reader = shell.call(*create, "reader", "--allow", "read").stdout.strip()
+    writer = shell.call(*create, "writer", "--allow", f"publish:{shell.topic}").stdout.strip()
+    shell.env["BUS_TOKEN"] = writer
+    for count in (2, 3):
+        path = shell.file("a.ndjson", ndjson(LINES[:count]))
+        shell.call("import", path, "--topic", shell.topic)
+    assert "publish:other" in shell.call("import", path, "--topic", "other", status=1).stderr
+    with server.client(token=reader) as bus:
+        assert [message.payload for message in bus.read("*", follow=False)] == LINES[:3]
+
+
+def test_an_import_does_not_go_on_in_a_restored_bus(server, start_server, open_shell, tmp_path):
+    shell = open_shell(server)
+    shell.call("backup", tmp_path / "backup")
+    command = ["import", shell.file("a.ndjson", ndjson(LINES[:2])), "--topic", shell.topic]
+    shell.call(*command)
+    shell.call("restore", tmp_path / "backup", "--store-root", tmp_path / "restored")
+    restored = open_shell(start_server(root=tmp_path / "restored"))
+    assert "restored from a backup" in restored.call(*command, status=1).stderr
+    restored.call(*command, "--again")
+    assert restored.payloads(shell.topic) == LINES[:2]
