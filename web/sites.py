@@ -29,6 +29,8 @@ def follows_link(environ: WSGIEnvironment) -> bool:
 class Sites:
     def __init__(self, settings: Settings) -> None:
         self._hosts = frozenset(map(_name, settings.allowed_hosts))
+        self._proxies = {host.lower() for host in settings.allowed_hosts}
+        """With their ports: a page on another port of the same machine is another site's."""
         self._origins = {origin.lower().rstrip("/") for origin in settings.cors_origins}
 
     def require_host(self, environ: WSGIEnvironment) -> None:
@@ -49,7 +51,7 @@ class Sites:
         if (origin := environ.get("HTTP_ORIGIN")) is None:
             return False
         host = origin.partition("://")[2]
-        return not host or (host != environ.get("HTTP_HOST") and _name(host) not in self._hosts)
+        return not host or (host != environ.get("HTTP_HOST") and host not in self._proxies)
 
     def require_invited(self, environ: WSGIEnvironment) -> None:
         if self.is_foreign(environ) and not self.is_invited(environ.get("HTTP_ORIGIN")):
@@ -63,5 +65,6 @@ class Sites:
         if unproven or self.is_foreign(environ):
             raise ForbiddenError(
                 "A login holds only for the bus's own pages. Elsewhere, send a token. "
-                "Behind a proxy, pass the Host header on, or add its name to allowed_hosts."
+                "Behind a proxy, pass the Host header on, or add its name and any port to "
+                "allowed_hosts."
             )

@@ -151,3 +151,16 @@ def test_a_fault_is_logged_without_the_payload_or_the_token(bus, holder, monkeyp
     assert "in fail" in caplog.text
     assert "diary" not in caplog.text
     assert secret not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [
+        *(("http://bus.example", 200), ("http://proxy.example:8080", 200)),
+        *(("http://bus.example:3000", 403), ("http://proxy.example", 403)),
+    ],
+)
+def test_a_page_on_another_port_of_an_allowed_host_is_another_site(open_bus, origin, status):
+    """Over plain HTTP to a name other than localhost, browsers send no Sec-Fetch-Site."""
+    bus = open_bus(allowed_hosts=["Bus.example", "proxy.example:8080"])
+    assert bus.http.post("/v1/topics/t", headers={"Origin": origin}).status_code == status
