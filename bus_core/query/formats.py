@@ -1,5 +1,6 @@
 """A result as Arrow, JSON or CSV, cut at its limits. DuckDB writes the values, a column at once."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
@@ -29,6 +30,10 @@ _TEXTS = {
     "TIMESTAMP_NS": "local_time",
     "BLOB": "bytes",
 }
+_NOT_IN_ARROW = re.compile(
+    r"""("[^"]*"|'[^']*')|\b(?:UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE|VARIANT)(?=[,)[]|$)"""
+)
+"""In a type's name: what is quoted, or a type that DuckDB would export wrong or as raw bytes."""
 _check_json = msgspec.json.Decoder(Raw).decode
 
 
@@ -53,13 +58,15 @@ def _json(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
     elif kind.id == "map":
         written = _json(f"{item}.value", _children(kind)[1][1], depth + 1)
         text = SQL["json_map"].format(value=value, item=item, written=written)
-    elif kind.id == "struct":
+    elif kind.id in ("struct", "tuple"):
+        named = kind.id == "struct"
         members = " || ',' || ".join(
-            f"{literal(msgspec.json.encode(name).decode())} || ':' || "
+            f"{literal(msgspec.json.encode(name).decode())} || ':' || " * named
             + _json(f"struct_extract_at({value}, {place})", member, depth)
             for place, (name, member) in enumerate(_children(kind), 1)
         )
-        text = f"CASE WHEN {value} IS NOT NULL THEN concat('{{', {members or 'NULL'}, '}}') END"
+        start, end = map(literal, "{}" if named else "[]")
+        text = f"CASE WHEN {value} IS NOT NULL THEN concat({start}, {members or 'NULL'}, {end}) END"
     else:
         text = f"to_json({f'to_base64({value})' if kind.id == 'blob' else _text(value, kind)})"
     return f"coalesce(({text})::VARCHAR, 'null')"
@@ -113,11 +120,20 @@ def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
         return pa.map_(_zoned(kind.key_type, zone), _zoned(kind.item_type, zone))
     if pa.types.is_list(kind):
         return pa.list_(_zoned(kind.value_type, zone))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_zoned(kind.value_type, zone), kind.list_size)
     return kind
 
 
+def _exportable(value: str, kind: DuckDBPyType) -> str:
+    written = _NOT_IN_ARROW.sub(lambda found: found[1] or "VARCHAR", str(kind))
+    return value if written == str(kind) else f"{value}::{written}"
+
+
 def _write_arrow(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[pa.Buffer, bool]:
-    table, truncated = _collect(relation, job, step)
+    cells = (_exportable(f"#{place}", kind) for place, kind in enumerate(relation.types, 1))
+    table, truncated = _collect(relation.project(_named(cells)), job, step)
+    table = table.rename_columns(relation.columns)
     table = table.cast(pa.schema([f.with_type(_zoned(f.type, job.zone)) for f in table.schema]))
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:

@@ -79,3 +79,17 @@ def test_any_text_comes_back_from_json_and_csv(filled, texts):
 def test_a_large_result_keeps_its_order(filled):
     query = "SELECT i FROM range(300000) t(i) ORDER BY i DESC"
     assert ask(filled, query)["rows"] == [[i] for i in range(299_999, 199_999, -1)]
+
+
+def test_arrow_has_text_for_the_types_that_it_lacks(filled):
+    most = str(2**128 - 1)
+    query = f"""SELECT {most}::UHUGEINT AS a, 123::BIGNUM AS b, '101'::BIT AS c, 1::VARIANT AS d,
+        '01:00:00+02'::TIMETZ AS e, {{'BIT': 1, 'x BIT,': [{most}::UHUGEINT]}} AS f"""
+    [row] = filled.core.sql.run(query).table.to_pylist()
+    nested = {"BIT": 1, "x BIT,": [most]}
+    assert row == {"a": most, "b": "123", "c": "101", "d": "1", "e": "01:00:00+02", "f": nested}
+
+
+def test_a_tuple_is_an_array_in_json(filled):
+    query = "SELECT (1, 'a, b', NULL, (2 ** 53)::BIGINT)"
+    assert rows(filled, query) == [[[1, "a, b", None, str(2**53)]]]
