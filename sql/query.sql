@@ -39,10 +39,12 @@ SELECT {columns}, store FROM {files} WHERE error(detail)
 SELECT max(hash(*COLUMNS(*))) FROM ({rows})
 
 -- name: report
-SELECT *{day} FROM read_parquet({paths}, union_by_name = true, hive_partitioning = false)
+SELECT * FROM read_parquet({paths}, union_by_name = true, hive_partitioning = false)
 
--- name: report_day
-, {days}[file_index::BIGINT + 1]::DATE AS day
+-- name: report_with_day
+-- A file is named for its day. A report's own column could hide `file_index` or `filename`.
+SELECT * REPLACE (parse_filename(day, true)::DATE AS day)
+FROM read_parquet({paths}, union_by_name = true, hive_partitioning = false, filename = 'day')
 
 -- name: show_tables
 SELECT unnest({names}) AS name

@@ -1,7 +1,7 @@
 -- The admin UI's queries. They run as users' queries do; web/ui fills in the braces.
 
 -- name: report_rows
-SELECT * FROM reports."{name}" WHERE {days}
+SELECT * FROM reports."{name}"
 
 -- name: report_chart
 -- One row: the leading labels with their values, and the first few labels' values at each time.

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property, partial
 
 import gevent
@@ -77,24 +78,31 @@ class Queries:
         visible: Patterns | None = None,
         max_rows: int | None = None,
         form: str = wire.ARROW,
+        report_day: date | None = None,
     ) -> Result:
-        """`form` is the media type of Arrow, JSON or CSV."""
+        """`form` is the media type of Arrow, JSON or CSV. `report_day` leaves out other days."""
         if len(query) > MAX_QUERY_LENGTH:
             raise TooLargeError(f"A query is at most {format_size(MAX_QUERY_LENGTH)} long.")
         most = min(max_rows or self._settings.sql_max_rows, self._settings.sql_max_rows)
         with self.workers.turn() as turn:
-            while not (result := self._attempt(turn, query, visible, most, form)):
+            while not (result := self._attempt(turn, query, visible, most, form, report_day)):
                 if not turn.seconds_left:
                     raise turn.too_slow()
         return result
 
     def _attempt(
-        self, turn: Turn, query: str, visible: Patterns | None, max_rows: int, form: str
+        self,
+        turn: Turn,
+        query: str,
+        visible: Patterns | None,
+        max_rows: int,
+        form: str,
+        report_day: date | None,
     ) -> Result | None:
         """None if the log turned out to have changed."""
         settings, catalog = self._settings, self._log.catalog
         needs = turn.talk(partial(_ask, query))
-        reports = self._reports.paths(visible)
+        reports = self._reports.paths(visible, report_day)
         tables = sorted(needs.tables & TABLES.keys())
         with turn.uncounted():
             for name in reports:

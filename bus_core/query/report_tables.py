@@ -19,22 +19,27 @@ class ReportTables:
         self._examined: dict[Path, tuple[int, int]] = {}
 
     def _allowed(self, visible: Patterns | None) -> set[tuple[str, str | None]] | None:
-        """Names with their present code, since other code may have read other topics."""
+        """Names with their present code, since other code may have read other topics.
+
+        With no code declared, nothing shows that a report was made from the present topics.
+        """
         matching = self._topics.matching
         if visible is None or not (hidden := matching(USER_TOPICS) & ~matching(visible)).any():
             return None
         return {
             (name, rollup.code)
             for name, rollup in self._reports.rollups.items()
-            if not (matching(Patterns.parse(rollup.topics)) & hidden).any()
+            if rollup.code and not (matching(Patterns.parse(rollup.topics)) & hidden).any()
         }
 
-    def paths(self, visible: Patterns | None) -> dict[str, dict[date, str]]:
+    def paths(
+        self, visible: Patterns | None, only: date | None = None
+    ) -> dict[str, dict[date, str]]:
         """By name and day, relative to the store root."""
         allowed, root = self._allowed(visible), f"{self._root}/"
         paths: defaultdict[str, dict[date, str]] = defaultdict(dict)
         for (name, day), made in sorted(self._reports.made.items()):
-            if allowed is None or (name, made.code) in allowed:
+            if only in (None, day) and (allowed is None or (name, made.code) in allowed):
                 paths[name][day] = str(self._reports.path(name, day)).removeprefix(root)
         return dict(paths)
 

@@ -145,7 +145,6 @@ class Sandbox:
             raise InvalidSqlError(f"There is no report {name!r}. There are: {known}.")
         self._paths += days.values()
         paths = listed(list(days.values()))
-        own = self._connection.sql(SQL["report"].format(day="", paths=paths)).columns
-        day = "" if "day" in map(str.lower, own) else SQL["report_day"]
-        rows = SQL["report"].format(day=day.format(days=listed(list(days))), paths=paths)
-        self._connection.execute(f'CREATE VIEW {REPORTS}."{name}" AS {rows}')
+        own = self._connection.sql(SQL["report"].format(paths=paths)).columns
+        rows = SQL["report" if "day" in map(str.lower, own) else "report_with_day"]
+        self._connection.execute(f'CREATE VIEW {REPORTS}."{name}" AS {rows.format(paths=paths)}')

@@ -174,3 +174,15 @@ def test_an_admin_of_some_topics_erases_those_alone_and_takes_no_backup(holder):
     for path in ("/v1/snapshots", "/v1/prune", "/v1/rotate"):
         admin.call("POST", path, None, 403)
     assert admin.call("DELETE", "/v1/topics/pub.a")["count"] == 2
+
+
+@pytest.mark.parametrize("codes", [("1", "2"), (None, None)])
+def test_narrowing_a_rollup_does_not_show_what_it_made_from_other_topics(bus, holder, codes):
+    bus.call("PUT", "/v1/rollups", {"rollups": [{"name": "r", "code": codes[0]}]})
+    pq.write_table(pa.table({"topic": ["secret.a"]}), parquet := io.BytesIO())
+    bus.call("PUT", "/v1/reports/r/2027-01-02", parquet.getvalue())
+    narrowed = {"name": "r", "code": codes[1], "topics": ["pub.*"]}
+    bus.call("PUT", "/v1/rollups", {"rollups": [narrowed]})
+    limited = holder("read:pub.*", "sql:pub.*")
+    limited.get("/v1/reports/r/2027-01-02", 404)
+    limited.call("POST", "/v1/sql", {"sql": "FROM reports.r"}, 400)

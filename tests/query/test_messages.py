@@ -251,3 +251,12 @@ def test_a_report_with_a_changed_byte_is_an_error(bus):
     path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
     assert "'sales' for 2027-01-01 is damaged" in ask(bus, "FROM reports.sales", 500)["detail"]
     assert bus.call("GET", "/v1/sql/tables")["tables"][-1]["columns"] == []
+
+
+def test_a_reports_own_columns_do_not_change_its_days(bus):
+    put_report(bus, "r", "2027-01-01", file_index=[1], filename=["a"])
+    put_report(bus, "r", "2027-01-02", file_index=[0], filename=["b"])
+    assert rows(bus, "FROM reports.r ORDER BY day") == [
+        [1, "a", "2027-01-01"],
+        [0, "b", "2027-01-02"],
+    ]

@@ -9,6 +9,7 @@ from bus_core.web.ui.pages import PAGES
 from bus_core.web.ui.views import messages
 
 from bus_core.statements import statements
+from tests.query.asking import put_report
 
 
 def get(bus, path, status=200, **query):
@@ -102,3 +103,11 @@ def test_a_wrong_address_gets_a_page_that_names_the_cause(bus, path, status, cau
     page = get(bus, path, status)
     assert cause in page
     assert 'aria-label="Pages"' in page
+
+
+def test_a_report_with_its_own_day_column_shows_the_chosen_days_rows(bus):
+    put_report(bus, "weekly", "2027-01-01", day=["Friday"], n=[1])
+    put_report(bus, "weekly", "2027-01-02", day=["Saturday"], n=[2])
+    for day, shown in (("2027-01-01", {"Friday"}), ("all", {"Friday", "Saturday"})):
+        page = get(bus, "/ui/reports", name="weekly", day=day)
+        assert set(re.findall("Friday|Saturday", page)) == shown

@@ -6,6 +6,7 @@ column of numbers can be the measure.
 
 import re
 from dataclasses import dataclass
+from datetime import date
 
 from bus_core.bus import Bus
 from bus_core.statements import literal, statements
@@ -33,7 +34,7 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def chart(bus: Bus, rows: str, columns: list[Heading], measure: str) -> Chart:
+def chart(bus: Bus, rows: str, day: date | None, columns: list[Heading], measure: str) -> Chart:
     """`rows` is the query of the rows to chart."""
     times = (c.name for c in columns if re.fullmatch(r"DATE|TIMESTAMP[\w ]*", c.type))
     label = next((column.name for column in columns if column.type == "VARCHAR"), None)
@@ -48,7 +49,8 @@ def chart(bus: Bus, rows: str, columns: list[Heading], measure: str) -> Chart:
         lines=_LINES,
         times=_TIMES,
     )
-    [found] = bus.sql.run(query, visible=visible()).table.to_pylist(maps_as_pydicts="strict")
+    result = bus.sql.run(query, visible=visible(), report_day=day)
+    [found] = result.table.to_pylist(maps_as_pydicts="strict")
     leaders = [(each["label"], each["value"]) for each in found["leaders"] or ()]
     labels, points = [name for name, _ in leaders[:_LINES]], found["points"] or ()
     missing = 0 if additive else None

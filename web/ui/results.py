@@ -4,6 +4,7 @@ import re
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from typing import NamedTuple
 
 import msgspec
@@ -64,8 +65,12 @@ def _cell(column: Heading, value: Raw) -> str:
     return clip(text, _CELL_LENGTH)
 
 
-def query_rows(bus: Bus, sql: str, action: Action, most: int = MOST_ROWS) -> Rows:
-    result = bus.sql.run(sql, visible=visible(action), max_rows=most, form=wire.JSON)
+def query_rows(
+    bus: Bus, sql: str, action: Action, most: int = MOST_ROWS, report_day: date | None = None
+) -> Rows:
+    result = bus.sql.run(
+        sql, visible=visible(action), max_rows=most, form=wire.JSON, report_day=report_day
+    )
     answer = codec.from_json(result.body, Answer)
     columns = list(map(Heading, answer.columns, answer.types))
     shown = answer.rows[: max(_MOST_CELLS // len(columns), 1)]
