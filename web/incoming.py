@@ -26,7 +26,7 @@ def _invalid(error: msgspec.ValidationError) -> InvalidRequestError:
     return InvalidRequestError(f"{error}.".replace("`$.", "`"))
 
 
-def path_value(environ: WSGIEnvironment, name: str, text: str, kind: Any) -> Any:
+def _path_value(environ: WSGIEnvironment, name: str, text: str, kind: Any) -> Any:
     try:
         if not text.isascii():
             environ["PATH_INFO"].encode("latin-1").decode()  # Werkzeug would replace bad bytes.
@@ -85,6 +85,18 @@ def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
         return codec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise _invalid(error) from None
+
+
+def arguments(
+    environ: WSGIEnvironment, hints: dict[str, Any], in_path: dict[str, str]
+) -> dict[str, Any]:
+    """Those of the path's parameters, `caller` and `query` that a view with these hints takes."""
+    given = {name: _path_value(environ, name, text, hints[name]) for name, text in in_path.items()}
+    if "caller" in hints:
+        given["caller"] = CALLER.get()
+    if "query" in hints:
+        given["query"] = parse_query(environ, hints["query"])
+    return given
 
 
 def read_body(environ: WSGIEnvironment, most: int) -> bytes:

@@ -8,12 +8,11 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from flask import Response, request
 
-from bus_core.access.caller import CALLER
 from bus_core.access.grants import Action
 from bus_core.bus import Bus
 from bus_core.errors import ShuttingDownError
 
-from .incoming import json_body, parse_query, path_value
+from .incoming import arguments, json_body, parse_query
 from .outgoing import respond
 
 Need = Action | Literal["token", "anyone"]
@@ -43,19 +42,14 @@ class Route:
 
     def bind(self, bus: Bus) -> Callable[..., Response]:
         hints, view = self.hints, self.view
-        query_type, body_type = hints.get("query"), hints.get("body")
-        changes, asks_who = self.method != "GET", "caller" in hints
+        body_type, checks_query = hints.get("body"), self.method != "GET" and "query" not in hints
 
         def dispatch(**in_path: str) -> Response:
             if bus.stopping:
                 raise ShuttingDownError("The server is stopping. Retry shortly.")
             environ = request.environ
-            given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
-            if asks_who:
-                given["caller"] = CALLER.get()
-            if query_type:
-                given["query"] = parse_query(environ, query_type)
-            elif changes:  # An ignored `dry_run` must not delete anything.
+            given = arguments(environ, hints, in_path)
+            if checks_query:  # An ignored `dry_run` must not delete anything.
                 parse_query(environ, msgspec.Struct)
             if body_type:
                 given["body"] = json_body(environ, body_type, bus.settings.max_request_size)

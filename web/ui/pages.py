@@ -5,16 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 from flask import Response, render_template, request, url_for
 
 from bus_core.access.caller import CALLER
 from bus_core.access.grants import Action
 from bus_core.bus import Bus
-from bus_core.errors import BusError, InvalidRequestError
+from bus_core.errors import BusError
 from bus_core.patterns import Patterns
 
-from ..incoming import parse_query, path_value
+from ..incoming import arguments
 from ..outgoing import compressed, reply
 from ..routes import Need, View
 
@@ -39,15 +38,7 @@ class Page:
 
         def dispatch(**in_path: str) -> Response:
             environ = request.environ
-            given = {n: path_value(environ, n, text, hints[n]) for n, text in in_path.items()}
-            if "caller" in hints:
-                given["caller"] = CALLER.get()
-            try:
-                if "query" in hints:
-                    given["query"] = parse_query(environ, hints["query"])
-            except msgspec.ValidationError as error:
-                raise InvalidRequestError(f"{error}.".replace("`$.", "`")) from None
-            return compressed(environ, self.view(bus, **given))
+            return compressed(environ, self.view(bus, **arguments(environ, hints, in_path)))
 
         return dispatch
 
