@@ -103,8 +103,7 @@ def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = Fal
         connection.unregister("rows")
         connection.execute("CHECKPOINT file")
     disk.sync(path)
-    if new:
-        disk.sync(path.parent)
+    disk.sync(path.parent)  # Also for a file that was there: DuckDB's own log has come and gone.
     return path.stat().st_size
 
 
