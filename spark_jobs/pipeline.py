@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bus_core import Client
 from bus_core.cli.output import counted
-from bus_core.client.calls import json_call
+from bus_core.client.protocol import json_call
 from bus_core.errors import ConflictError, InvalidRequestError
 from bus_core.reports.bodies import ReportInfo, RollupList
 from bus_core.settings import Settings
