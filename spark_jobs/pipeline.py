@@ -43,10 +43,15 @@ class Request:
         return self.names(report.name) and in_range and (again or report.state == "pending")
 
     def reason_to_keep(self, report: ReportInfo) -> str | None:
+        if report.erased and report.needs_force and not self.force:
+            return (
+                "it may count erased messages, but others have expired. To replace it by a partial "
+                f"one, pass --force --report {report.name} --from {report.day} --until {report.day}"
+            )
         emptied = self.force and self.reports and self.first_day and self.last_day
         if report.thinned and report.state != "pending" and not (report.files or emptied):
             return "all its messages have expired; --force --report --from --until empties it"
-        if report.thinned and report.state == "done" and not self.force:
+        if report.needs_force and not self.force:
             return "some of its messages have expired; --force replaces it by a partial one"
         return None
 
@@ -76,9 +81,12 @@ class Pipeline:
         if request.rotate:
             self._bus.rotate()
         rollups = {one.name: one for one in found if isinstance(one, Rollup)}
-        if jobs := list(self._jobs(rollups, request)):
+        reports = sorted(self._bus.reports(), key=lambda report: report.day)
+        if jobs := list(self._jobs(rollups, reports, request)):
             return len(broken) + self._do(jobs, zone, request.force)
-        self._say("Nothing is pending.")
+        self._say(
+            "Nothing is to be made." if any(map(request.wants, reports)) else "Nothing is pending."
+        )
         return len(broken)
 
     def _declare(self, found: list[Rollup | Broken], forget: tuple[str, ...]) -> None:
@@ -101,8 +109,10 @@ class Pipeline:
         declared |= {one.name: one.info() for one in found if isinstance(one, Rollup)}
         self._bus.declare_rollups(declared.values())
 
-    def _jobs(self, rollups: dict[str, Rollup], request: Request) -> Iterator[Job]:
-        for report in sorted(self._bus.reports(), key=lambda report: report.day):
+    def _jobs(
+        self, rollups: dict[str, Rollup], reports: list[ReportInfo], request: Request
+    ) -> Iterator[Job]:
+        for report in reports:
             if report.name in rollups and request.wants(report):
                 if reason := request.reason_to_keep(report):
                     self._say(f"{report.name} {report.day} is kept: {reason}.")

@@ -18,5 +18,8 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?);
 UPDATE reports SET inputs = '', reach = '{}', sha256 = NULL, partial = max(partial, ?3)
 WHERE name = ?1 AND day = ?2;
 
+-- name: set_inputs
+UPDATE reports SET inputs = ? WHERE name = ? AND day = ?;
+
 -- name: forget_report
 DELETE FROM reports WHERE name = ? AND day = ?;

@@ -63,11 +63,11 @@ class Log:
             journal, catalog, reader, self.thinned, clock, settings.retention
         )
         self.committer.open_gate = self.retention.open_gate
-        rewriter = Rewriter(
+        self.rewriter = Rewriter(
             journal, catalog, self.archiver, reader, self.retention, self.committer.ids
         )
         self.eraser = Eraser(
-            state, journal, catalog, self.archiver, reader, self.retention, rewriter
+            state, journal, catalog, self.archiver, reader, self.retention, self.rewriter
         )
         self.waiters = Waiters(settings.max_waiters)
         self.pages = Pages(journal, reader, self.locator, self.retention, self.waiters)

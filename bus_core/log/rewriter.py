@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import date
 from functools import partial
 
 import numpy as np
@@ -20,7 +21,7 @@ from bus_core.log.reader import Reader
 from bus_core.log.removal import OUTLINE, Rows, discount
 from bus_core.log.retention import Retention
 from bus_core.log.tally import TALLY, Tally
-from bus_core.schema import COLUMNS, Mask, numbers
+from bus_core.schema import COLUMNS, Ints, Mask, numbers
 
 _MOST_REMOVED_BYTES = 192 << 20
 """The outlines of removed rows stay in memory until the swap. More than this takes another copy."""
@@ -43,6 +44,8 @@ class Rewriter:
         self._retention = retention
         self._ids = ids
         self._replaced: list[File] = []
+        self.on_remove: list[Callable[[date, Ints], None]] = []
+        """They are told the day and the topic ids of rows as they go, and must not wait."""
 
     def _select(self, file: File, columns: tuple[str, ...], first: int, last: int) -> Rows | None:
         condition = f"seq BETWEEN {first} AND {last}"
@@ -112,6 +115,8 @@ class Rewriter:
         if file.removed:
             self._replaced.append(file)
         for rows in gone:
+            for listener in self.on_remove:
+                listener(file.day, rows.topic_ids)
             if rows.batch["id"].null_count < len(rows):
                 journal.defer(
                     object(), self._ids.forget(id_names(rows.topic_ids, rows.batch["id"]))

@@ -90,12 +90,7 @@ class Stores:
         if is_system(topic):
             _, name, limits = next(row for row in SYSTEM_STORES if topic.startswith(row[0]))
             return self.named.get(name) or self._add(name, None, limits)
-        parts = {"topic": topic, "root": re.split(r"[./]", topic, maxsplit=1)[0]}
-        rule = next((rule for topics, rule in self._rules.values() if topics.matches(topic)), None)
-        name = _PLACEHOLDER.sub(lambda found: parts[found[1]], rule.name if rule else "{root}")
-        if not self._may_use(name, rule):
-            name = DEFAULT_STORE
-            rule = self._rules[name][1] if name in self._rules else None
+        name, rule = self._place(topic)
         if (store := self.named.get(name)) is None:
             if len(self.all) >= self._most:
                 raise LimitReachedError(
@@ -106,6 +101,21 @@ class Stores:
         if rule:
             self._adopt(store, rule)
         return store
+
+    def _place(self, topic: str) -> tuple[str, StoreSettings | None]:
+        parts = {"topic": topic, "root": re.split(r"[./]", topic, maxsplit=1)[0]}
+        rule = next((rule for topics, rule in self._rules.values() if topics.matches(topic)), None)
+        name = _PLACEHOLDER.sub(lambda found: parts[found[1]], rule.name if rule else "{root}")
+        if not self._may_use(name, rule):
+            name = DEFAULT_STORE
+            rule = self._rules[name][1] if name in self._rules else None
+        return name, rule
+
+    def destination(self, topic: str) -> tuple[str, Limits]:
+        """The name and limits of the store that `route` would give a user's topic."""
+        name, rule = self._place(topic)
+        store = self.named.get(name)
+        return name, rule.limits() if rule else store.limits if store else Limits()
 
     def _may_use(self, name: str, rule: StoreSettings | None) -> bool:
         """A topic never lands in another rule's store, whose retention was not meant for it."""

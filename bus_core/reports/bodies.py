@@ -27,7 +27,9 @@ class ReportInfo(Struct):
 
     `files` counts the sealed files that it would be made from now, and `inputs` is their digest.
     `thinned` says that retention has removed messages of its topics from that day. `rows` and
-    `made_time` are set if there is a report to download, even a pending one.
+    `made_time` are set if there is a report to download, even a pending one. `erased` says that it
+    may count messages that have been erased since, and `needs_force` that it is complete where a
+    new one would be partial.
     """
 
     name: str
@@ -38,6 +40,8 @@ class ReportInfo(Struct):
     thinned: bool = False
     rows: int | None = None
     made_time: Time | None = None
+    erased: bool = False
+    needs_force: bool = False
 
 
 class ReportList(Struct):

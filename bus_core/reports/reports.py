@@ -21,11 +21,14 @@ from bus_core.log.log import Log
 from bus_core.log.state import State
 from bus_core.patterns import Patterns
 from bus_core.reports.bodies import REPORT_NAME, ReportInfo, RollupInfo
+from bus_core.schema import Ints
 from bus_core.statements import statements
 from bus_core.threads import Threads
 from bus_core.times import Time
 
 SQL = statements("reports")
+ERASED = "erased"
+"""In place of the digest of a report's inputs, once an erasure has taken some of them."""
 
 
 class Inputs(NamedTuple):
@@ -95,6 +98,21 @@ class Reports:
             )
             for name, day, inputs, code, partial, rows, ns, sha, reach in state.read(SQL["reports"])
         }
+        log.rewriter.on_remove.append(self._note_erasure)
+
+    def _note_erasure(self, day: date, topic_ids: Ints) -> None:
+        """The digest cannot tell, since retention changes it too."""
+        journal, rows = self._log.journal, []
+        for name in [name for name, made_day in self.made if made_day == day]:
+            made = self.made[name, day]
+            if (
+                made.inputs != ERASED
+                and journal.topics.matching(self._topics(name))[topic_ids].any()
+            ):
+                self.made[name, day] = made._replace(inputs=ERASED)
+                rows.append((ERASED, name, day.isoformat()))
+        if rows:
+            journal.defer(object(), lambda state: state.executemany(SQL["set_inputs"], rows))
 
     def declare(self, rollups: list[RollupInfo]) -> None:
         """Replaces the list of rollups. The reports of one that is left out are kept."""
@@ -126,13 +144,15 @@ class Reports:
         info = ReportInfo(name, day, "pending", present.digest, present.files, thinned)
         if (made := self.made.get((name, day))) and (name, day) not in self.damaged:
             info.rows, info.made_time = made.rows, Time(made.made_ns)
+            info.erased = made.inputs == ERASED
             if not (rollup := self.rollups.get(name)):
                 outdated = False
             elif thinned:
-                # Making it again would lose what has expired, so only new messages are a reason.
-                outdated = made.misses(present)
+                # Making it again would lose what has expired, so new code is no reason.
+                outdated = made.misses(present) or info.erased
             else:
                 outdated = made.inputs != present.digest or rollup.code not in (None, made.code)
+            info.needs_force = thinned and not (made.partial or (rollup and made.misses(present)))
             if not outdated:
                 info.state = "partial" if made.partial else "done"
         return info
@@ -195,7 +215,7 @@ class Reports:
         with self.lock:
             present = self._inputs(name, day).get(day, NO_INPUTS)
             old = self._info(name, day, present)
-            if old.thinned and old.state == "done" and not force:
+            if old.needs_force and not force:
                 raise ConflictError(
                     f"Retention has removed messages that the report {name!r} for {day} was made "
                     "from, so the new one is partial. Force it to replace the complete one."
@@ -217,6 +237,8 @@ class Reports:
                 self._thread.run(disk.write, path, parquet)
             except OSError as error:
                 raise disk.failure(error) from error
+            if before and self.made[name, day].inputs == ERASED:  # While the file was written.
+                made = made._replace(inputs=ERASED)
             record = (name, day.isoformat(), *made[:-1], codec.to_json(made.reach))
             self._state.execute(SQL["save_report"], record)
             self.made[name, day] = made

@@ -71,9 +71,10 @@ def check_count(count: int) -> None:
 def _outside(column: pa.Array, least: int, most: int) -> Mask | bool:
     if column.null_count == len(column):
         return False
-    lengths = pc.binary_length(column).to_numpy(zero_copy_only=False)  # Nulls are NaN.
+    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
+    lengths = offsets[1:] - offsets[:-1]
     outside: Mask = (lengths < least) | (lengths > most)
-    return outside
+    return outside & np.asarray(column.is_valid()) if column.null_count else outside
 
 
 def check_batch(drafts: pa.RecordBatch, max_size: int) -> None:

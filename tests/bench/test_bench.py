@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("bench")
 CONFIG = """
 [[stores]]
 name = "ring"
-topics = ["capped.*"]
+topics = ["capped.*", "r.1"]
 max_messages = 100
 when_full = "drop_oldest"
 
@@ -60,7 +60,7 @@ def test_each_subscriber_gets_what_its_pattern_matches_and_no_more_than_the_rate
         "--prefix kept --keep --topics 4 --rate 1000 --size 1KB "
         "--subscribers 2 --pattern kept.* --pattern kept.1",
     )
-    messages = [each for each in stored(client, "kept.*") if each.size]
+    messages = stored(client, "kept.*")
     assert 0 < report["published"]["messages"] == len(messages) <= 400
     assert report["published"]["bytes"] == 1000 * len(messages)
     assert len({each.data["data"] for each in messages}) == len(messages)
@@ -97,7 +97,6 @@ def test_a_run_that_is_told_to_stop_reports_and_cleans_up(server, client):
     ("flags", "cause"),
     [
         ("--prefix orders", "'billing'"),
-        ("--prefix capped", "'ring'"),
         ("--ack --pattern orders.*", "delete_when_acked"),
         ("--prefix big --size 17MiB", "max_message_size"),
         ("--size ten", "not a size"),
@@ -111,6 +110,14 @@ def test_a_run_that_is_unsafe_or_refused_names_the_cause_and_leaves_nothing(
     assert done.returncode != 0
     assert cause in done.stderr
     assert client.status().messages == before
+
+
+@pytest.mark.parametrize("flags", ["--prefix capped", "--prefix r --topics 2"])
+def test_a_full_store_loses_nothing_before_the_user_agrees(server, client, flags):
+    client.publish_batch([{"topic": "capped.mine"}] * 100)
+    done = server.run("bench", *flags.split(), stdin="")
+    assert (done.returncode, "'ring'" in done.stderr) == (1, True)
+    assert len(stored(client, "capped.mine")) == 100
 
 
 def test_percentiles_are_within_one_percent_and_cover_only_their_interval():

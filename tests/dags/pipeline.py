@@ -46,9 +46,8 @@ def fill_past_days(root, offset, count):
 def duckdb_counts(root, offset):
     """(day, topic, hour's start in seconds): (messages, bytes), from the files alone."""
     shift = int(parse_zone(offset).utcoffset(None).total_seconds())
-    files = [
-        str(path) for path in root.glob("stores/*/*.duckdb") if "system" not in path.parent.name
-    ]
+    # The server's own stores have a `~` in their folder's name.
+    files = [str(path) for path in root.glob("stores/*/*.duckdb") if "~" not in path.parent.name]
     rows = duckdb.execute(
         """
         SELECT DATE '1970-01-01' + (local // 86400)::INTEGER, topic, local // 3600 * 3600 - $shift,

@@ -38,7 +38,9 @@ class Disk:
         self.violations += [f"{before} before the fsync of {path.name}" for path in paths]
 
     def matters(self, path):
-        return path.is_relative_to(self.root) and not path.name.endswith(("lock", "-shm", ".witness"))
+        return path.is_relative_to(self.root) and not path.name.endswith(
+            ("lock", "-shm", ".witness")
+        )
 
     def on_descriptor(self, call, path):
         if "sync" in call:

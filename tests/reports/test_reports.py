@@ -96,6 +96,29 @@ def test_erasing_makes_a_report_pending(bus, topics):
     assert put(bus, 0)["state"] == "done"
 
 
+@pytest.mark.parametrize("steps", [("erase", "prune"), ("prune", "erase")])
+def test_on_a_thinned_day_erasing_makes_a_report_pending_and_only_force_replaces_it(bus, steps):
+    declare(bus, {"name": "traffic"}, {"name": "other", "topics": ["a", "c"]})
+    seal(bus, "a", "b", "c")
+    put(bus, 3)
+    put(bus, 2, name="other")
+    bus.tick(10)
+    requests = {"erase": {"key": "b"}, "prune": {"store": "a", "before": "1s"}}
+    for step in steps:
+        bus.call("POST", f"/v1/{step}", requests[step])
+    bus.crash()
+    assert [(each["state"], each["erased"]) for each in listed(bus)] == [
+        ("done", False),
+        ("pending", True),
+    ]
+    put(bus, 1, status=409)
+    made = put(bus, 1, force="true")
+    assert (made["state"], made["erased"]) == ("partial", False)
+    bus.call("POST", "/v1/erase", {"key": "c"})
+    assert state(bus) == "pending"
+    assert put(bus, 0)["state"] == "partial"
+
+
 def test_a_report_outlives_retention_and_yields_to_a_partial_one_only_by_force(open_bus):
     bus = open_bus(retention="1d")
     seal(bus, "a")

@@ -1,6 +1,7 @@
 """`bus rollup` as users run it, each time with a Spark application of its own."""
 
 import contextlib
+import io
 import ipaddress
 import os
 import shutil
@@ -9,6 +10,8 @@ import time
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.harness import BUS, is_running, wait_until
@@ -130,6 +133,20 @@ def test_a_rollup_stays_declared_until_it_is_forgotten(server, tmp_path):
     (tmp_path / "mine.sql").write_text("broken")
     assert pending_after("--rollup-folder", tmp_path, status=1)
     assert not pending_after("--forget", "mine")
+
+
+def test_a_complete_report_that_counts_erased_messages_is_kept_and_named(server):
+    bus, parquet = server.client(), io.BytesIO()
+    bus.publish_batch([{"topic": "a"}, {"topic": "b"}])
+    day = bus.rotate()[0].day
+    pq.write_table(pa.table({"messages": [2]}), parquet)
+    bus.put_report("traffic", day, parquet.getvalue())
+    bus.prune("a", str(bus.status().time))
+    bus.erase("b")
+    done = server.run("rollup", "--report", "traffic", "--spark-master", "nonsense")
+    assert done.returncode == 0, done.stderr
+    assert f"--force --report traffic --from {day} --until {day}" in done.stdout
+    assert "Nothing is pending" not in done.stdout
 
 
 def test_without_pyspark_it_says_what_to_install(server, tmp_path):

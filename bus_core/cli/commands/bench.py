@@ -9,6 +9,8 @@ from bus_core.cli.connection import with_client
 from bus_core.cli.output import json_option, note, print_json, print_table
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
+from bus_core.client.protocol import json_call
+from bus_core.load.bodies import Destination
 from bus_core.patterns import Patterns
 from bus_core.units import Duration, Size, format_size
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _THREADS = click.IntRange(0, 1000)
 _MOST_BATCH_BYTES = 1 << 30
+_CHECKED_TOPICS = 100
 
 
 def _check(plan: "Plan") -> None:
@@ -52,13 +55,14 @@ def _spare_messages(plan: "Plan") -> None:
 
 
 def _spare_stores(bus: Client, plan: "Plan") -> None:
-    topic = plan.topic_names[0]
-    store = bus.topics(topic).topics[0].store
-    if plan.prefix not in store:
-        confirm(
-            f"{topic} goes to the store {store!r}, whose limits may drop or refuse other topics' "
-            "messages to make room. Go on?"
-        )
+    for topic in plan.topic_names[:_CHECKED_TOPICS]:
+        found = bus.send(json_call("GET", "/v1/destination", Destination, topic=topic))
+        if found.capped:
+            confirm(
+                f"{topic} goes to the store {found.store!r}, whose limits may drop or refuse other "
+                "messages to make room. Go on?"
+            )
+            return
 
 
 def _milliseconds(value: float | None) -> str:
@@ -177,14 +181,12 @@ def bench(bus: Client, keep: bool, yes: bool, as_json: bool, **load: Any) -> Non
         _spare_messages(plan)
     if plan.publishers and not yes:
         _spare_subscriptions(bus, plan)
+        _spare_stores(bus, plan)
     with ExitStack() as ending:
-        if plan.publishers:
-            # Only a message shows that the topic is allowed, and which store it goes to.
-            bus.publish(plan.topic_names[0], tags=plan.tags)
-            if not keep:
-                ending.callback(bus.erase, plan.pattern, tags=plan.tags)
-            if not yes:
-                _spare_stores(bus, plan)
+        if plan.publishers and not keep:
+            # A token that could not clean up is refused before it has published.
+            bus.erase(plan.pattern, tags=plan.tags, dry_run=True)
+            ending.callback(bus.erase, plan.pattern, tags=plan.tags)
         with Run(bus, plan) as run, suppress(KeyboardInterrupt):
             for now in run.each_second():
                 published, received = _brief(now.published), _brief(now.received)
