@@ -32,18 +32,20 @@ def _ours(workload: Workload, form: str, seconds: float) -> tuple[list[float], f
 
 
 def _rows(workload: Workload, scale: float) -> list[Row]:
-    seconds = scale * (HEADLINE_SECONDS if workload is PLAIN else VARIANT_SECONDS)
+    seconds = scale * (VARIANT_SECONDS if workload.label else HEADLINE_SECONDS)
     rates, peak = _ours(workload, wire.ARROW, seconds)
     peers = of_peers(partial(_rates, seconds=seconds), Redis(workload), Nats(workload))
-    work = workload.title("Batch publish, Arrow")
+    work = workload.title(f"Publish in batches of {workload.batch}, Arrow")
     rows = [against(work, "msg/s", rates, peers, at_least=workload.target(2))]
     if workload is PLAIN:
         rows.append(Row(f"{work}, server's peak memory", "MiB", [peak], at_most=1024))
         for name, form in (("MessagePack", wire.MSGPACK), ("NDJSON", wire.NDJSON)):
             rates, _ = _ours(workload, form, scale * FORMAT_SECONDS)
-            rows.append(against(f"Batch publish, {name}", "msg/s", rates, peers))
+            rows.append(
+                against(f"Publish in batches of {workload.batch}, {name}", "msg/s", rates, peers)
+            )
     return rows
 
 
 def run(scale: float) -> list[Row]:
-    return [row for workload in CHOSEN.workloads for row in _rows(workload, scale)]
+    return [row for workload in CHOSEN.with_bulk for row in _rows(workload, scale)]

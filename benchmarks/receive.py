@@ -106,4 +106,4 @@ def _row(workload: Workload, scale: float) -> Row:
 
 
 def run(scale: float) -> list[Row]:
-    return [_row(workload, scale) for workload in CHOSEN.workloads]
+    return [_row(workload, scale) for workload in CHOSEN.with_bulk]

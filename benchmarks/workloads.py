@@ -35,6 +35,7 @@ class Workload:
     topics: int = 1
     store_each: bool = False
     keyed: bool = False
+    bulk: bool = False
 
     @property
     def size(self) -> int:
@@ -42,7 +43,7 @@ class Workload:
 
     @property
     def batch(self) -> int:
-        return 1000 if self.events == 1 else 100
+        return 5000 if self.bulk else 1000 if self.events == 1 else 100
 
     @property
     def content_type(self) -> str:
@@ -104,6 +105,8 @@ class Workload:
 
 
 PLAIN = Workload()
+BULK = Workload(bulk=True)
+"""Plain traffic in larger batches, for the rows that the size of a batch decides."""
 WORKLOADS = {
     "plain": PLAIN,
     "large": Workload("10 KB of JSON", events=50),
@@ -118,6 +121,10 @@ WORKLOADS = {
 class Choice:
     workloads: list[Workload] = field(default_factory=lambda: list(WORKLOADS.values()))
     peers: bool = True
+
+    @property
+    def with_bulk(self) -> list[Workload]:
+        return [each for one in self.workloads for each in ([one, BULK] if one is PLAIN else [one])]
 
 
 CHOSEN = Choice()

@@ -4,6 +4,10 @@
 -- name: bus
 SELECT id, counted_seq, latest_ns, day, day_end_ns FROM bus;
 
+-- name: state_size
+SELECT (page_count - freelist_count) * page_size, freelist_count * page_size
+FROM pragma_page_count, pragma_freelist_count, pragma_page_size;
+
 -- name: save_bus
 UPDATE bus SET counted_seq = ?, latest_ns = ?, day = ?, day_end_ns = ?;
 

@@ -27,6 +27,7 @@ def start(settings: Settings, pipeline_token: str | None) -> Flask:
     logging.getLogger("bus_core").setLevel(settings.log_level.upper())
     # The journal's and the archiver's threads need the GIL often and briefly.
     sys.setswitchinterval(0.0005)
+    gevent.config.track_greenlet_tree = False  # It records a stack for each request.
     try:
         bus = Bus(settings)
     except BusError as error:

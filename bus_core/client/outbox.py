@@ -14,7 +14,7 @@ from bus_core.client.protocol import Call
 from bus_core.errors import BusError, NotStoredError, TooLargeError
 from bus_core.message import Draft
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 4 << 20
 MAX_QUEUED_BYTES = 16 << 20
 pack = msgspec.msgpack.Encoder().encode
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=Message)
 logger = logging.getLogger("bus_core")
-PAGE = 10_000
+PAGE = 20_000
 LONG_POLL = 25
 
 

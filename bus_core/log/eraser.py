@@ -4,7 +4,6 @@ An erasure is recorded before it begins and can be repeated, so a crash only del
 expired rows too, since their bytes are still on the disk.
 """
 
-import sqlite3
 from collections.abc import Callable
 from functools import partial
 
@@ -101,7 +100,8 @@ class Eraser:
                     # Copies go last, so that none can be made of a message about to be erased.
                     damage += self._sweep(erasure, through, copies=True) if erasure else []
                     self._state.execute(SQL["blank_erasure"], (erasure_id,))
-                    self._state.alone(_scrub)
+                    if not self._state.scrub():
+                        raise StorageFailedError("The state is being read. The erasure will go on.")
                     for listener in self.on_scrub:
                         listener()
                 self._state.execute(SQL["forget_erasure"], (erasure_id,))
@@ -137,11 +137,3 @@ class Eraser:
         if erasure.seqs is not None:
             mask &= np.isin(rows.seqs, erasure.seqs)
         return wanted.narrow(rows.batch, mask)
-
-
-def _scrub(connection: sqlite3.Connection) -> None:
-    """SQLite leaves deleted rows in free pages and in its log, so both are written anew."""
-    connection.execute("VACUUM")
-    [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    if busy:
-        raise StorageFailedError("Another program is reading the state. The erasure will go on.")

@@ -16,7 +16,7 @@ from bus_core.log.history import History, Scan, Window, empty_batch, fitting
 from bus_core.log.journal import Journal
 from bus_core.log.tally import locate
 from bus_core.patterns import ALL_TOPICS
-from bus_core.schema import Ints, Mask, distinct, numbers
+from bus_core.schema import Ints, distinct, numbers
 
 EVERYTHING = Filter(ALL_TOPICS)
 
@@ -42,28 +42,22 @@ class Reader:
                 if index == len(scan.seqs) or scan.seqs[index] > through:
                     return
                 after = int(scan.seqs[index]) - 1
+            if store := scan.filter.store:
+                after = max(after, self._journal.stores.floor(store) - 1)
             if after + 1 >= self._tail.first_seq:
                 window = self._from_tail(scan, after, through)
             else:
                 in_files = replace(scan, through=min(through, self._tail.first_seq - 1))
-                window = self._unexpired(
-                    self.history.window(in_files, self._skip_expired(scan, after))
-                )
-            if window and len(window.batch):
+                window = self.history.window(in_files, after)
+            if window and len((window := self._unexpired(window)).batch):
                 yield window
             after = window.through if window else through
 
-    def _skip_expired(self, scan: Scan, after: int) -> int:
-        store = scan.filter.store
-        floor = self._journal.stores.floor(store) if store else 0
-        return max(after, min(floor - 1, self._tail.first_seq - 2))
-
-    def _alive(self, seqs: Ints, store_ids: Ints) -> Mask:
-        alive: Mask = seqs >= self._journal.stores.counters["floor_seq"][store_ids]
-        return alive
-
     def _unexpired(self, window: Window) -> Window:
-        return window.only(self._alive(numbers(window.batch, "seq"), window.store_ids))
+        floors = self._journal.stores.counters["floor_seq"]
+        if floors.max(initial=0) <= window.after + 1:
+            return window
+        return window.only(numbers(window.batch, "seq") >= floors.take(window.store_ids))
 
     def _from_tail(self, scan: Scan, after: int, through: int) -> Window | None:
         """The matching rows of the first block that has any."""
@@ -77,17 +71,16 @@ class Reader:
             rows = slice(first - block.first_seq, last - block.first_seq + 1)
             if not (mask := wanted[block.topic_ids[rows]]).any():
                 continue
-            seqs, store_ids = np.arange(first, last + 1), block.store_ids[rows]
-            mask &= self._alive(seqs, store_ids)
+            store_ids = block.store_ids[rows]
             if scan.filter.store:
                 mask &= store_ids == scan.filter.store.id
             if scan.seqs is not None:
-                mask &= locate(scan.seqs, seqs)[1]
-            batch = block.batch if len(seqs) == len(block.topic_ids) else block.batch[rows]
+                mask &= locate(scan.seqs, np.arange(first, last + 1))[1]
+            batch = block.batch if len(mask) == len(block.topic_ids) else block.batch[rows]
             if (mask := scan.filter.narrow(batch, mask)).any():
                 if len(scan.columns) < batch.num_columns:
                     batch = batch.select(scan.columns)
-                return Window(after, last, batch, store_ids).only(mask)
+                return Window(first - 1, last, batch, store_ids).only(mask)
         return None
 
     def take(self, scan: Scan, after: int, max_bytes: int) -> tuple[pa.RecordBatch, int]:

@@ -28,6 +28,7 @@ _MACHINE_CODES = (
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
     *(sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY),
 )
+_QUICK_TO_REWRITE = 4 << 20
 _PRAGMAS = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
@@ -175,6 +176,25 @@ class State:
             return self._thread.run(work, self._writer)
         except (sqlite3.Error, OSError) as error:
             raise disk.failure(error) from error
+
+    def scrub(self) -> bool:
+        """Writes the state anew, since SQLite leaves deleted rows in free pages and in its log.
+
+        False if a reader kept the log from being emptied.
+        """
+
+        def rewrite(connection: sqlite3.Connection) -> bool:
+            connection.execute("VACUUM")
+            [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not busy
+
+        return self.alone(rewrite)
+
+    def shrink(self) -> None:
+        """Gives back the room that the journal took, if so little is left that this is quick."""
+        [(used, free)] = self.read(statements("log")["state_size"])
+        if used < _QUICK_TO_REWRITE < free:
+            self.scrub()
 
     def _commit(self, writes: list[_Write]) -> None:
         def transact(connection: sqlite3.Connection) -> None:

@@ -132,7 +132,7 @@ class Queue:
         self.parked, self.changed = parked[parked["seq"] <= self.position], True
 
     def ready(self, now: float) -> Mask:
-        ready: Mask = (self.entries["stage"] <= Stage.LAPSED) & (self.entries["due"] <= now)
+        ready: Mask = (self.entries["stage"] <= Stage.LAPSED.value) & (self.entries["due"] <= now)
         return ready
 
     def at(self, stage: Stage) -> Mask:
@@ -141,13 +141,12 @@ class Queue:
 
     def lease(self, indices: Ints, consumer: int, until: float) -> Records:
         self._touch(indices)
-        leased = self.entries[indices]
-        leased["token"], leased["consumer"], leased["due"] = new_token(), consumer, until
-        leased["stage"] = Stage.LEASED
-        leased["attempt"] += 1
-        self.entries[indices] = leased
+        entries = self.entries
+        entries["token"][indices], entries["consumer"][indices] = new_token(), consumer
+        entries["stage"][indices], entries["due"][indices] = Stage.LEASED.value, until
+        entries["attempt"][indices] += 1
         self._touch(indices[:1])
-        return leased
+        return entries.take(indices)
 
     def match(self, tokens: Ints, seqs: Ints) -> tuple[Ints, Mask]:
         """For each receipt: the entry whose latest delivery it is for, and whether there is one."""

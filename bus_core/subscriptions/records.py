@@ -6,7 +6,7 @@ import numpy as np
 
 from bus_core import codec
 from bus_core.log.state import Change, State
-from bus_core.log.tally import runs
+from bus_core.log.tally import locate, runs
 from bus_core.statements import statements
 from bus_core.subscriptions.queue import ENTRY, PARKED, Queue, Records, Stage
 from bus_core.times import SECOND
@@ -53,10 +53,11 @@ class QueueRecord:
         """Call `doubt` if the change is not made."""
         queue, whole = self._queue, self._parked is None
         tokens, entries = list(queue.changed_tokens), queue.entries
-        entries = entries.copy() if whole else entries[np.isin(entries["token"], tokens)]
+        changed = whole | locate(np.sort(tokens), entries["token"])[1]
+        entries = entries.compress(changed)
         entries["due"] = np.maximum(entries["due"] - now, 0)
         order, starts = runs(entries["token"])
-        groups = np.split(entries[order], starts[1:]) if len(entries) else []
+        groups = np.split(entries.take(order), starts[1:]) if len(entries) else []
         rows = [(queue.id, int(group["token"][0]), now_ns, group.tobytes()) for group in groups]
         head = (
             queue.id,

@@ -1,6 +1,7 @@
 """Arrow streams: a client's batch in, a page out."""
 
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +19,12 @@ _TAGS = DRAFTS.field("tags").type
 
 
 def encode(batch: pa.RecordBatch | pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
+    """The parts are joined at the end, so that a large buffer is copied only once."""
+    parts: list[bytes | pa.Buffer] = []
+    sink = pa.PythonFile(SimpleNamespace(write=parts.append, closed=False), mode="w")
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write(batch)
-    body: bytes = sink.getvalue().to_pybytes()
-    return body
+    return b"".join(parts)
 
 
 def decode_drafts(body: bytes, most: int) -> pa.RecordBatch:

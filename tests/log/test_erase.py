@@ -3,8 +3,9 @@ import os
 import duckdb
 import pytest
 
-from bus_core.log import eraser, rewriter
+from bus_core.log import rewriter
 from bus_core.log.catalog import Catalog
+from bus_core.log.state import State
 from tests.subscriptions.queues import Queue
 
 SECRET = os.urandom(20).hex()
@@ -105,7 +106,7 @@ def test_a_large_erasure_takes_several_copies(bus, monkeypatch):
         (rewriter.Rewriter, "_copy"),
         (rewriter.Rewriter, "_swap"),
         (Catalog, "destroy"),
-        (eraser, "_scrub"),
+        (State, "scrub"),
     ],
     ids=lambda step: step[1],
 )
