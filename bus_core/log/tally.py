@@ -41,6 +41,9 @@ def _reduce(topics: Ints, counts: Ints, sizes: Ints, firsts: Ints, lasts: Ints) 
 
 
 def tally(topic_ids: Ints, seqs: Ints, sizes: Ints) -> Tally:
+    """Of rows in seq order."""
+    if len(seqs) and (topic_ids == topic_ids[0]).all():
+        return np.array([(topic_ids[0], len(seqs), sizes.sum(), seqs[0], seqs[-1])], TALLY)
     return _reduce(topic_ids, np.ones(len(seqs), np.int64), sizes, seqs, seqs)
 
 

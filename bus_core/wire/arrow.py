@@ -196,6 +196,8 @@ def _tags(lists: pa.Array, rows: Ints) -> pa.MapArray:
         pairs = np.sort(owners << 32 | names.dictionary_encode().indices.to_numpy())
         if len(twice := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise InvalidMessageError.at(int(twice[0] >> 32), "tags", "a tag is given twice")
+    if lists.type == _TAGS and len(names) == len(lists.values) and counts.all():
+        return lists
     ends = pa.array(np.concatenate([[0], counts.cumsum()]), pa.int32())
     untagged = None if counts.all() else pa.array(counts == 0)
     return pa.MapArray.from_arrays(ends, names, values, _TAGS, mask=untagged)
