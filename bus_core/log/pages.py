@@ -69,7 +69,8 @@ class Pages:
     def _wake(self, _: Block, added: Tally) -> None:
         self._shared.clear()
         if self._waiters:
-            self._waiters.wake(map(self._journal.topics.names.__getitem__, added["topic"].tolist()))
+            names = self._journal.topics.names
+            self._waiters.wake([names[topic_id] for topic_id in added["topic"].tolist()])
 
     def read(self, read: Read) -> Page:
         deadline = time.monotonic() + read.wait

@@ -59,11 +59,9 @@ class Waiters:
                 del self._prefix_lengths[length]
         return events
 
-    def wake(self, topics: Iterable[str]) -> None:
-        for topic in topics:
-            if not self._by_prefix:
-                return
-            for length in [length for length in self._prefix_lengths if length <= len(topic)]:
+    def wake(self, topics: list[str]) -> None:
+        for length in list(self._prefix_lengths):
+            for topic in [topic for topic in topics if topic[:length] in self._by_prefix]:
                 group = self._by_prefix.get(topic[:length], ())
                 for pattern in [pattern for pattern in group if pattern.matches(topic)]:
                     for event in self._drop(pattern):
