@@ -1,16 +1,20 @@
 """Serves the app with Granian: a supervising process, and one worker that owns the store root."""
 
 import contextlib
+import errno
 import os
 import resource
 import shlex
 import signal
 import socket
 import ssl
+import sys
+import time
 from functools import partial
 from pathlib import Path
 from wsgiref.types import WSGIApplication
 
+import psutil
 from granian import Granian
 from granian.constants import HTTPModes, Interfaces, PyRuntimes, SSLProtocols
 from granian.log import LogLevels
@@ -22,6 +26,7 @@ from bus_core.settings import Settings, parse_address
 
 _SPARE_CONNECTIONS = 4096
 _KILL_AFTER = 10
+_PORT_PATIENCE = 65
 
 
 def serve(settings: Settings, pipeline_token: str | None = None) -> None:
@@ -94,14 +99,31 @@ def _supervise(settings: Settings, pipeline_token: str | None) -> None:
 
 def _check_port(host: str, port: int) -> None:
     """Granian sets SO_REUSEPORT, so it would share a port with another server in silence."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for attempt in range(_PORT_PATIENCE + 1):
+        try:
+            socket.create_server((host, port), family=family).close()
+        except OSError as error:
+            # A port that the system lent to an outgoing connection is held for a minute after it.
+            lent = error.errno == errno.EADDRINUSE and not _has_listener(port)
+            if not lent or attempt == _PORT_PATIENCE:
+                cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+                raise CannotStartError(
+                    f"Cannot listen on {host}:{port}: {cause}. Choose another with --address."
+                ) from None
+            if not attempt:
+                print(f"An outgoing connection holds port {port}; waiting for it.", file=sys.stderr)
+            time.sleep(1)
+        else:
+            return
+
+
+def _has_listener(port: int) -> bool:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise CannotStartError(
-            f"Cannot listen on {host}:{port}: {cause}. Choose another with --address."
-        ) from None
+        sockets = psutil.net_connections("tcp")
+    except psutil.AccessDenied:
+        return True
+    return any(s.status == psutil.CONN_LISTEN and s.laddr[1:] == (port,) for s in sockets)
 
 
 def _start_worker(settings: Settings, pipeline_token: str | None) -> WSGIApplication:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import psutil
 
 import bus_core
 from bus_core import Draft
-from tests.harness import BUS, is_running, wait_until
+from tests.harness import BUS, Server, is_running, wait_until
 
 
 def serve(*flags):
@@ -88,3 +89,15 @@ def test_a_reader_stalled_behind_3_gb_keeps_both_sides_small(server):
     assert count == 20_001
     assert peak < 1 << 30
     assert reader_kib < 400 << 10
+
+
+def test_the_server_waits_for_a_port_that_an_outgoing_connection_holds(tmp_path):
+    server = Server(tmp_path / "bus")
+    try:
+        with socket.socket() as outgoing:
+            outgoing.bind(("127.0.0.1", server.port))
+            server.spawn()
+            wait_until(lambda: "waiting for it" in server.log.read_text())
+        assert server.client().publish("t").topic_seq == 1
+    finally:
+        server.kill()
