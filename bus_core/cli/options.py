@@ -1,6 +1,9 @@
-"""Options and arguments that several client commands take."""
+"""Options and arguments that several commands take."""
 
 from collections.abc import Callable, Iterable
+from datetime import date, datetime
+from functools import partial, reduce
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,7 +15,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
-def completer(names: Callable[[Client, str], Iterable[str]]) -> Completer:
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which the help shows in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _completer(names: Callable[[Client, str], Iterable[str]]) -> Completer:
     """Completes from the server. A shell must neither wait nor be shown an error."""
 
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -26,8 +34,8 @@ def completer(names: Callable[[Client, str], Iterable[str]]) -> Completer:
     return complete
 
 
-complete_topic = completer(lambda bus, start: (t.topic for t in bus.topics(f"{start}*").topics))
-complete_subscription = completer(lambda bus, _: (each.name for each in bus.subscriptions()))
+complete_topic = _completer(lambda bus, start: (t.topic for t in bus.topics(f"{start}*").topics))
+_complete_subscription = _completer(lambda bus, _: (each.name for each in bus.subscriptions()))
 
 
 def _tags(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -49,17 +57,29 @@ def tag_option(
     )
 
 
+def _day(_: click.Context, __: click.Parameter, given: datetime | None) -> date | None:
+    return given.date() if given else None
+
+
+day_option = partial(click.option, type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", callback=_day)
 patterns_argument = click.argument(
     "patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=complete_topic
 )
-name_argument = click.argument("name", shell_complete=complete_subscription)
+topic_option = click.option(
+    "--topic", "topics", multiple=True, metavar="PATTERN", help="The same as PATTERN."
+)
+name_argument = click.argument("name", shell_complete=_complete_subscription)
 consumer_option = click.option(
     "--consumer", metavar="NAME", help="The consumer's name, which multicast needs."
 )
 key_option = click.option("--key", help="Only messages with this key.")
-PLACES = "earliest, now, a time, an age like 15min, seq:N, topic_seq:N, last:N or a cursor"
 from_option = click.option(
-    "--from", "start", default="earliest", show_default=True, metavar="PLACE", help=f"{PLACES}."
+    "--from",
+    "start",
+    default="earliest",
+    show_default=True,
+    metavar="PLACE",
+    help="earliest, now, a time, an age like 15min, seq:N, topic_seq:N, last:N or a cursor.",
 )
 until_option = click.option("--until", metavar="PLACE", help="Stop before this time, age or seq:N.")
 limit_option = click.option(
@@ -67,3 +87,9 @@ limit_option = click.option(
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only count what would go.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+config_option = click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The settings file.  [default: bus.toml, if there is one]",
+)

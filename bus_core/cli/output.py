@@ -17,8 +17,6 @@ _ACTIVE = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _IN_TEXT = re.compile(f"[\x00-\x1f{_ACTIVE}\ud800-\udfff]")
 ACTIVE_IN_JSON = re.compile(f"[{_ACTIVE}]")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
 
 def safe(text: str) -> str:
     """One line that a terminal shows and does not obey: ESC becomes the four characters `\\x1b`."""

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from bus_core.cli import options
 from bus_core.settings import load_settings
 
-_OPTIONS = (
+_server_options = options.together(
     click.option("--address", help="HOST:PORT to listen on.  [default: 127.0.0.1:42000]"),
     click.option("--store-root", help="The folder that holds all data.  [default: bus-data]"),
     click.option(
@@ -24,11 +25,7 @@ _OPTIONS = (
     click.option("--max-file-size", help="Seal a file at this size.  [default: 1GiB]"),
     click.option("--retention", help="How long to keep messages, like 30d.  [default: for ever]"),
     click.option("--max-waiters", help="How many long-polls may wait at once.  [default: 20000]"),
-    click.option(
-        "--config",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="The settings file.  [default: bus.toml, if there is one]",
-    ),
+    options.config_option,
     click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], False)),
 )
 
@@ -52,4 +49,4 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     def run(config: Path | None, store_pattern: tuple[str, ...], **flags: Any) -> None:
         command(load_settings(flags | {"stores": _stores(store_pattern)}, config))
 
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), run)
+    return _server_options(run)

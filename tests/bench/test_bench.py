@@ -98,6 +98,7 @@ def test_a_run_that_is_told_to_stop_reports_and_cleans_up(server, client):
     [
         ("--prefix orders", "'billing'"),
         ("--ack --pattern orders.*", "delete_when_acked"),
+        ("--topics 1000000", "max_topics"),
         ("--prefix big --size 17MiB", "max_message_size"),
         ("--size ten", "not a size"),
     ],

@@ -1,3 +1,4 @@
+import io
 import json
 import shlex
 import subprocess
@@ -5,12 +6,15 @@ import sys
 from pathlib import Path
 
 import click
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bus_core.cli.main import main
 from bus_core.cli.output import print_table, safe, safe_json
+from bus_core.reports.bodies import RollupInfo
 from tests.harness import free_port
 
 pytestmark = pytest.mark.xdist_group("cli-commands")
@@ -79,6 +83,38 @@ def test_erase_needs_to_be_told_what(shell):
     shell.client.publish(shell.topic, "kept")
     shell.call("erase", "--yes", status=2)
     assert shell.payloads() == [b"kept"]
+
+
+def test_erase_names_the_reports_that_may_hold_what_it_erased(server, open_shell):
+    shell, parquet = open_shell(server), io.BytesIO()
+    bus = shell.client
+    for topic in ("orders", "orders", "clicks"):
+        bus.publish(topic, "secret")
+    [day] = {file.day for file in bus.rotate()}
+    pq.write_table(pa.table({"n": [1]}), parquet)
+    bus.declare_rollups([RollupInfo("sales", None, ("orders",)), RollupInfo("web", None, ("c*",))])
+    for name in ("sales", "web", "orphan"):
+        bus.put_report(name, day, parquet.getvalue())
+    assert shell.call("erase", "orders", "--dry-run").stderr == ""
+    done = shell.call("erase", "orders", "--yes", "--json")
+    assert json.loads(done.stdout)["count"] == 2
+    assert done.stderr.splitlines() == [
+        f"The report orphan may still hold erased data, for {day}. "
+        "No rollup makes it now, so delete it.",
+        f"The report sales may still hold erased data, for {day}. `bus rollup` makes it again.",
+    ]
+    token = shell.call("token", "create", "e", "--allow", "erase", "--store-root", server.root)
+    shell.env["BUS_TOKEN"] = token.stdout
+    assert "may not list them" in shell.call("erase", "clicks", "--yes").stderr
+
+
+@pytest.mark.parametrize("url", ["localhost", "bus-1", "bus.example.com/bus", "localhost:1/bus"])
+def test_a_host_with_no_scheme_does_not_become_a_new_bus(shell, monkeypatch, tmp_path, url):
+    monkeypatch.chdir(tmp_path)
+    assert f"./{url}" in shell.call("publish", "t", "lost", "--url", url, status=2).stderr
+    shell.env["BUS_URL"] = url
+    shell.call("verify", status=2)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_missing_server_is_one_line_with_no_retry(shell, monkeypatch):

@@ -1,17 +1,15 @@
 import signal
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import json_option, note, print_json, print_table
+from bus_core.cli.output import note, print_json, print_table
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
-from bus_core.client.protocol import json_call
-from bus_core.load.bodies import Destination
-from bus_core.patterns import Patterns
 from bus_core.units import Duration, Size, format_size
 
 if TYPE_CHECKING:
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
 _THREADS = click.IntRange(0, 1000)
 _MOST_BATCH_BYTES = 1 << 30
-_CHECKED_TOPICS = 100
+_number_option = partial(click.option, metavar="N")
 
 
 def _check(plan: "Plan") -> None:
@@ -35,34 +33,6 @@ def _check(plan: "Plan") -> None:
         )
     if plan.publishers and plan.batch_size * plan.size > _MOST_BATCH_BYTES:
         raise click.UsageError("A request would be over 1 GiB. Lower --size or --batch.")
-
-
-def _spare_subscriptions(bus: Client, plan: "Plan") -> None:
-    names = plan.topic_names
-    for each in bus.subscriptions():
-        wanted = Patterns.parse(each.topics)
-        if each.tags.items() <= plan.tags.items() and any(map(wanted.matches, names)):
-            confirm(f"The subscription {each.name!r} would be sent the made-up messages. Go on?")
-
-
-def _spare_messages(plan: "Plan") -> None:
-    for pattern in plan.patterns:
-        if not pattern.startswith(f"{plan.prefix}."):
-            confirm(
-                f"{pattern!r} may match other topics, and a store with delete_when_acked drops "
-                "what is acked. Go on?"
-            )
-
-
-def _spare_stores(bus: Client, plan: "Plan") -> None:
-    for topic in plan.topic_names[:_CHECKED_TOPICS]:
-        found = bus.send(json_call("GET", "/v1/destination", Destination, topic=topic))
-        if found.capped:
-            confirm(
-                f"{topic} goes to the store {found.store!r}, whose limits may drop or refuse other "
-                "messages to make room. Go on?"
-            )
-            return
 
 
 def _milliseconds(value: float | None) -> str:
@@ -89,23 +59,9 @@ def _print(report: "Report") -> None:
     print_table(headings, rows, right=headings[1:])
 
 
-@click.command()
-@click.option(
-    "--publishers",
-    type=_THREADS,
-    default=2,
-    show_default=True,
-    metavar="N",
-    help="How many publish at once.",
-)
-@click.option(
-    "--subscribers",
-    type=_THREADS,
-    default=1,
-    show_default=True,
-    metavar="N",
-    help="How many read at once.",
-)
+@click.command(context_settings={"show_default": True})
+@_number_option("--publishers", type=_THREADS, default=2, help="How many publish at once.")
+@_number_option("--subscribers", type=_THREADS, default=1, help="How many read at once.")
 @click.option(
     "--pattern",
     "patterns",
@@ -117,49 +73,29 @@ def _print(report: "Report") -> None:
 @click.option(
     "--prefix",
     default="bus-bench",
-    show_default=True,
     metavar="PREFIX",
     help="Publish to PREFIX.0, PREFIX.1 and so on.",
 )
-@click.option(
-    "--topics",
-    type=click.IntRange(1, 1_000_000),
-    default=1,
-    show_default=True,
-    metavar="N",
-    help="How many topics.",
-)
-@click.option(
+@_number_option("--topics", type=click.IntRange(1, 1_000_000), default=1, help="How many topics.")
+@_number_option(
     "--rate",
     type=click.IntRange(1),
-    metavar="N",
     help="Messages a second, in all.  [default: as many as the server takes]",
 )
 @click.option(
-    "--size",
-    type=Size.parse,
-    default="200",
-    show_default=True,
-    metavar="SIZE",
-    help="Of a payload, like 10KB.",
+    "--size", type=Size.parse, default="200", metavar="SIZE", help="Of a payload, like 10KB."
 )
-@click.option(
+@_number_option(
     "--batch",
     type=click.IntRange(1, 1_000_000),
-    metavar="N",
     help="Messages a request.  [default: up to 1000, to suit the rate and size]",
 )
 @click.option(
-    "--duration",
-    type=Duration.parse,
-    default="10s",
-    show_default=True,
-    metavar="TIME",
-    help="How long to publish.",
+    "--duration", type=Duration.parse, default="10s", metavar="TIME", help="How long to publish."
 )
 @click.option("--keep", is_flag=True, help="Do not erase the run's messages at the end.")
 @options.yes_option
-@json_option
+@options.json_option
 @with_client
 def bench(bus: Client, keep: bool, yes: bool, as_json: bool, **load: Any) -> None:
     """Put a load on the server, and show throughput and latency.
@@ -171,17 +107,16 @@ def bench(bus: Client, keep: bool, yes: bool, as_json: bool, **load: Any) -> Non
     bus bench --rate 5000 --size 1KB --subscribers 10 --duration 1min
     bus bench --topics 100 --subscribers 2 --pattern 'bus-bench.1*' --pattern 'bus-bench.7'
     """
+    from bus_core.load.hazards import hazards  # noqa: PLC0415
     from bus_core.load.plan import Plan  # noqa: PLC0415
     from bus_core.load.run import Run  # noqa: PLC0415
 
     _check(plan := Plan(**load))
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    if plan.ack and not yes:
-        _spare_messages(plan)
-    if plan.publishers and not yes:
-        _spare_subscriptions(bus, plan)
-        _spare_stores(bus, plan)
+    if not yes:
+        for hazard in hazards(bus, plan):
+            confirm(f"{hazard} Go on?")
     with ExitStack() as ending:
         if plan.publishers and not keep:
             # A token that could not clean up is refused before it has published.

@@ -13,7 +13,7 @@ from bus_core import codec
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
 from bus_core.cli.messages import print_messages, warn_of_gap
-from bus_core.cli.output import drop_output, json_option, note
+from bus_core.cli.output import drop_output, note
 from bus_core.cli.terminal import leave_with_reader
 from bus_core.client.batch import Batch, Delivery
 from bus_core.client.blocking import Client
@@ -86,7 +86,7 @@ class _Stop:
     "--timeout", type=Duration.parse, metavar="TIME", help="Stop when none has come for this long."
 )
 @click.option("--no-follow", is_flag=True, help="Stop as soon as none is ready.")
-@json_option
+@options.json_option
 @with_client
 def consume(
     bus: Client,

@@ -1,20 +1,51 @@
+from collections import defaultdict
+
 import click
 
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import amount, json_option, print_json
+from bus_core.cli.output import amount, note, print_json
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
+from bus_core.errors import ForbiddenError
+from bus_core.reports.bodies import ReportInfo
+
+
+def _days(reports: list[ReportInfo]) -> str:
+    first, last = reports[0].day, reports[-1].day
+    return str(first) if first == last else f"{len(reports)} days from {first} to {last}"
+
+
+def _remedy(report: ReportInfo) -> str:
+    if report.state != "pending":
+        return "No rollup makes it now, so delete it."
+    if report.needs_force:
+        return "Other messages have expired, so it must be forced; `bus rollup` says how."
+    return "`bus rollup` makes it again."
+
+
+def _name_outdated_reports(bus: Client) -> None:
+    try:
+        reports = bus.reports()
+    except ForbiddenError:
+        note("Reports may still hold erased data. This token may not list them.")
+        return
+    alike = defaultdict(list)
+    for report in reports:
+        if report.erased:
+            alike[report.name, _remedy(report)].append(report)
+    for (name, remedy), days in alike.items():
+        note(f"The report {name} may still hold erased data, for {_days(days)}. {remedy}")
 
 
 @click.command()
 @options.patterns_argument
-@click.option("--topic", "topics", multiple=True, metavar="PATTERN", help="The same as PATTERN.")
+@options.topic_option
 @options.key_option
 @options.tag_option()
 @options.dry_run_option
 @options.yes_option
-@json_option
+@options.json_option
 @with_client
 def erase(
     bus: Client,
@@ -28,7 +59,8 @@ def erase(
 ) -> None:
     """Erase matching messages from the disk, for good.
 
-    A message must match one of the patterns, the key and all the tags.
+    A message must match one of the patterns, the key and all the tags. Reports that may still
+    hold erased data are named afterwards.
 
     \b
     bus erase 'test.*'
@@ -48,3 +80,5 @@ def erase(
         click.echo(
             f"{'Would erase' if dry_run else 'Erased'} {amount(erased.count, erased.bytes)}."
         )
+    if not dry_run:
+        _name_outdated_reports(bus)

@@ -38,7 +38,7 @@ def _writer(path: Path) -> Iterator[Callable[[bytes], object]]:
 
 @click.command()
 @options.patterns_argument
-@click.option("--topic", "topics", multiple=True, metavar="PATTERN", help="The same as PATTERN.")
+@options.topic_option
 @options.from_option
 @options.until_option
 @options.tag_option()

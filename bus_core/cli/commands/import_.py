@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.options import complete_topic, tag_option
-from bus_core.cli.output import counted, json_option, note, print_json
+from bus_core.cli.output import counted, note, print_json
 from bus_core.cli.terminal import progress
 from bus_core.client.blocking import Client
 from bus_core.days import parse_offset, parse_timezone
@@ -45,7 +45,7 @@ def _check(mapping: Mapping) -> None:
     default="-",
     type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
 )
-@click.option("--topic", shell_complete=complete_topic, help="The topic to publish to.")
+@click.option("--topic", shell_complete=options.complete_topic, help="The topic to publish to.")
 @click.option("--envelopes", is_flag=True, help="Records are whole messages, as in an export.")
 @click.option("--topic-field", metavar="FIELD", help="Gives the topic; --topic is the fallback.")
 @click.option("--key-field", metavar="FIELD", help="Gives the key. user.id is a nested field.")
@@ -53,7 +53,7 @@ def _check(mapping: Mapping) -> None:
 @click.option(
     "--tag-field", "tag_fields", multiple=True, metavar="FIELD", help="Becomes a tag. Repeats."
 )
-@tag_option("A tag for every message. Repeats.")
+@options.tag_option("A tag for every message. Repeats.")
 @click.option("--time-field", metavar="FIELD", help="Gives the event time.")
 @click.option("--timezone", type=_zone, metavar="ZONE", help="Of times that name none, like UTC.")
 @click.option(
@@ -71,7 +71,7 @@ def _check(mapping: Mapping) -> None:
 @click.option("--columns", metavar="A,B,C", help="CSV: the names, for a file with no header.")
 @click.option("--skip-bad", is_flag=True, help="Name each bad record and go on, rather than stop.")
 @click.option("--again", is_flag=True, help="Import all of it, even what was imported before.")
-@json_option
+@options.json_option
 @with_client
 def import_(
     bus: Client, file: Path, skip_bad: bool, again: bool, as_json: bool, **given: Any

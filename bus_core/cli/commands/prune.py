@@ -2,7 +2,7 @@ import click
 
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import amount, json_option, print_json, safe
+from bus_core.cli.output import amount, print_json, safe
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
 
@@ -14,7 +14,7 @@ from bus_core.client.blocking import Client
 )
 @options.dry_run_option
 @options.yes_option
-@json_option
+@options.json_option
 @with_client
 def prune(
     bus: Client, store: str | None, before: str | None, dry_run: bool, yes: bool, as_json: bool

@@ -5,9 +5,9 @@ from typing import Any, BinaryIO
 import click
 
 from bus_core import wire
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.options import complete_topic, tag_option
-from bus_core.cli.output import counted, json_option, note, print_json
+from bus_core.cli.output import counted, note, print_json
 from bus_core.client.blocking import Client
 from bus_core.client.drafts import TEXT, make_draft
 from bus_core.errors import BusError
@@ -53,14 +53,14 @@ def _publish_lines(
 
 
 @click.command()
-@click.argument("topic", shell_complete=complete_topic)
+@click.argument("topic", shell_complete=options.complete_topic)
 @click.argument("text", required=False)
 @click.option(
     "--file", type=click.File("rb"), help="Publish this whole file (or -) as one message."
 )
 @click.option("--key", help="Groups messages for ordering.")
 @click.option("--id", help="A repeat of this id on the topic, soon after, stores nothing.")
-@tag_option("A tag. Repeats.")
+@options.tag_option("A tag. Repeats.")
 @click.option("--event-time", metavar="TIME", help="RFC 3339, or nanoseconds since 1970.")
 @click.option("--content-type", help="[default: JSON for an object or array, or else text]")
 @click.option(
@@ -69,7 +69,7 @@ def _publish_lines(
     metavar="N",
     help="Publish only if N is the topic's latest topic_seq.",
 )
-@json_option
+@options.json_option
 @with_client
 def publish(
     bus: Client,

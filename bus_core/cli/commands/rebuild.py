@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from bus_core.cli.options import yes_option
+from bus_core.cli import options
 from bus_core.cli.output import counted, safe
 from bus_core.cli.terminal import confirm
 
@@ -14,7 +14,7 @@ from bus_core.cli.terminal import confirm
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A stopped bus.",
 )
-@yes_option
+@options.yes_option
 def rebuild(store_root: Path, yes: bool) -> None:
     """Make a lost or damaged state anew from the files.
 

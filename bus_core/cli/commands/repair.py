@@ -3,23 +3,16 @@ from pathlib import Path
 
 import click
 
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.options import yes_option
-from bus_core.cli.output import amount, counted, note, print_table, safe
+from bus_core.cli.listings import print_damage
+from bus_core.cli.output import amount, counted, note, safe
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
 from bus_core.errors import ConflictError, NotFoundError, TooLargeError
 from bus_core.recovery import calls
 from bus_core.recovery.backup_folder import BackupFolder
 from bus_core.recovery.bodies import Damage
-
-
-def print_damage(damaged: list[Damage]) -> None:
-    if damaged:
-        rows = ((damage.path, damage.count, damage.cause) for damage in damaged)
-        print_table(("DAMAGED", "MESSAGES", "CAUSE"), rows)
-    else:
-        click.echo("No damage found.")
 
 
 def _copies(source: Path, damaged: list[Damage]) -> dict[str, Path]:
@@ -54,7 +47,7 @@ def _put_back(bus: Client, path: str, copy: Path | None) -> bool:
     help="A backup, a copy of the store root, or a copy of one file.",
 )
 @click.option("--give-up", is_flag=True, help="Delete the named files, and lose their messages.")
-@yes_option
+@options.yes_option
 @with_client
 def repair(
     bus: Client, paths: tuple[str, ...], source: Path | None, give_up: bool, yes: bool

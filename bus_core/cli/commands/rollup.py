@@ -1,22 +1,18 @@
 import importlib
-import importlib.util
 import signal
-from datetime import date, datetime
-from functools import partial
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
+from bus_core.cli.extras import require_extra
 from bus_core.cli.output import counted, note
 from bus_core.client.blocking import Client
 from bus_core.settings import load_settings
-
-
-def _day(_: click.Context, __: click.Parameter, given: datetime | None) -> date | None:
-    return given.date() if given else None
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -25,13 +21,12 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     return dict(pair.split("=", 1) for pair in given)
 
 
-_day_option = partial(click.option, type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", callback=_day)
-
-
 @click.command()
 @click.option("--report", "reports", multiple=True, metavar="NAME", help="Only this one. Repeats.")
-@_day_option("--from", "first_day", help="Make the reports again from this day on, even if done.")
-@_day_option("--until", "last_day", help="Make them again up to this day, included.")
+@options.day_option(
+    "--from", "first_day", help="Make the reports again from this day on, even if done."
+)
+@options.day_option("--until", "last_day", help="Make them again up to this day, included.")
 @click.option(
     "--force",
     is_flag=True,
@@ -54,11 +49,7 @@ _day_option = partial(click.option, type=click.DateTime(["%Y-%m-%d"]), metavar="
 )
 @click.option("--spark-master", metavar="URL", help="Where Spark runs.  [default: local[*]]")
 @click.option("--spark-conf", multiple=True, metavar="NAME=VALUE", callback=_pairs, help="Repeats.")
-@click.option(
-    "--config",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The settings file.  [default: bus.toml, if there is one]",
-)
+@options.config_option
 @with_client
 def rollup(
     bus: Client,
@@ -76,14 +67,14 @@ def rollup(
     """Make the pending reports with Spark.
 
     Unless days are named, it first seals the open files, so the reports count all there is so far.
+
+    \b
+    bus rollup
+    bus rollup --report traffic --from 2027-01-01 --until 2027-01-31
     """
     if first_day and last_day and first_day > last_day:
         raise click.UsageError(f"--from {first_day} is after --until {last_day}.")
-    if not importlib.util.find_spec("pyspark"):
-        raise click.ClickException(
-            "Rollups need PySpark. In bus-core's checkout, run pip install '.[spark]', or "
-            "'.[pipeline]' if this machine has no Java."
-        )
+    require_extra("rollup", "spark", "Use `pipeline` in its place if this machine has no Java.")
     settings = load_settings({name: value or None for name, value in flags.items()}, config)
     settings = replace(settings, spark_conf=settings.spark_conf | spark_conf)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that Spark is stopped too.

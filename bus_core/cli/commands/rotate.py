@@ -1,8 +1,8 @@
 import click
 
-from bus_core.cli.commands.files import print_files
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import json_option
+from bus_core.cli.listings import print_files
 from bus_core.client.blocking import Client
 
 
@@ -13,7 +13,7 @@ from bus_core.client.blocking import Client
     help="Seal up to this day, which must be over; `finished` is every day that is over.  "
     "[default: everything so far]",
 )
-@json_option
+@options.json_option
 @with_client
 def rotate(bus: Client, day: str | None, as_json: bool) -> None:
     """Seal files, and list those that were sealed.

@@ -41,9 +41,9 @@ def _cell(value: msgspec.Raw, kind: str) -> object:
 )
 @with_client
 def sql(bus: Client, query: str, form: str) -> None:
-    """Run one read-only query over `messages` and `reports.<name>`.
+    """Run one read-only SQL query.
 
-    With `-`, the query is read from standard input.
+    Its tables are `messages` and `reports.<name>`. With `-`, it is read from standard input.
 
     \b
     bus sql "SELECT topic, count(*) FROM messages GROUP BY topic"

@@ -1,13 +1,14 @@
 import click
 
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import counted, json_option, print_fields, print_json
+from bus_core.cli.output import counted, print_fields, print_json
 from bus_core.client.blocking import Client
 from bus_core.units import format_duration, format_size
 
 
 @click.command()
-@json_option
+@options.json_option
 @with_client
 def status(bus: Client, as_json: bool) -> None:
     """Show what the bus holds, and what needs attention.

@@ -1,18 +1,17 @@
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from bus_core import codec
-from bus_core.cli import options
+from bus_core.cli import dead_letters, options
 from bus_core.cli.connection import url_option, with_client
 from bus_core.cli.messages import print_messages
-from bus_core.cli.output import counted, json_option, note, print_fields, print_json, print_table
+from bus_core.cli.output import counted, note, print_fields, print_json, print_table
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
 from bus_core.units import format_duration
 
-_SETTINGS = (
+_settings_options = options.together(
     options.name_argument,
     options.patterns_argument,
     options.tag_option(),
@@ -29,13 +28,6 @@ _SETTINGS = (
     ),
     click.option("--forget-after", metavar="TIME", help="multicast: forget an absent consumer."),
 )
-_seqs_argument = click.argument("seqs", nargs=-1, type=click.IntRange(1), metavar="[SEQ]...")
-
-
-def _settings_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SETTINGS):
-        command = option(command)
-    return command
 
 
 def _configure(bus: Client, name: str, patterns: tuple[str, ...], settings: dict[str, Any]) -> None:
@@ -50,8 +42,11 @@ def _change(bus: Client, name: str, patterns: tuple[str, ...] = (), **settings: 
     _configure(bus, name, patterns, settings)
 
 
-@click.group(invoke_without_command=True)
-@json_option
+@click.group(
+    invoke_without_command=True,
+    commands=[dead_letters.dead, dead_letters.redrive, dead_letters.discard],
+)
+@options.json_option
 @url_option
 @click.pass_context
 def subscriptions(ctx: click.Context, /, **given: Any) -> None:
@@ -69,7 +64,7 @@ def subscriptions(ctx: click.Context, /, **given: Any) -> None:
 
 
 @subscriptions.command("list")
-@json_option
+@options.json_option
 @with_client
 def list_(bus: Client, as_json: bool) -> None:
     """List subscriptions, with how far behind each is.
@@ -100,7 +95,7 @@ def list_(bus: Client, as_json: bool) -> None:
 
 @subscriptions.command()
 @options.name_argument
-@json_option
+@options.json_option
 @with_client
 def show(bus: Client, name: str, as_json: bool) -> None:
     """Show a subscription's settings and consumers.
@@ -220,7 +215,7 @@ def seek(bus: Client, name: str, place: str, consumer: str | None) -> None:
 @options.name_argument
 @options.consumer_option
 @click.option("--limit", "-n", type=click.IntRange(1), default=10, show_default=True, metavar="N")
-@json_option
+@options.json_option
 @with_client
 def peek(bus: Client, name: str, consumer: str | None, limit: int, as_json: bool) -> None:
     """Print the next messages, without taking them.
@@ -229,51 +224,3 @@ def peek(bus: Client, name: str, consumer: str | None, limit: int, as_json: bool
     bus subscriptions peek billing --limit 3
     """
     print_messages(bus.subscription(name, consumer).peek(limit), as_json)
-
-
-@subscriptions.command()
-@options.name_argument
-@options.limit_option
-@json_option
-@with_client
-def dead(bus: Client, name: str, limit: int | None, as_json: bool) -> None:
-    """Print dead letters. Their tags say where they came from, and why they failed.
-
-    \b
-    bus subscriptions dead billing
-    """
-    bus.subscription(name).info()
-    for page in bus.pages(f"!dead/{name}", follow=False, limit=limit):
-        print_messages(page.messages(), as_json)
-
-
-@subscriptions.command()
-@options.name_argument
-@_seqs_argument
-@with_client
-def redrive(bus: Client, name: str, seqs: tuple[int, ...]) -> None:
-    """Deliver dead letters again: those with these seqs, or all.
-
-    \b
-    bus subscriptions redrive billing
-    bus subscriptions redrive billing 1041 1077
-    """
-    note(f"Redrove {counted(bus.subscription(name).redrive(seqs or None), 'dead letter')}.")
-
-
-@subscriptions.command()
-@options.name_argument
-@_seqs_argument
-@options.yes_option
-@with_client
-def discard(bus: Client, name: str, seqs: tuple[int, ...], yes: bool) -> None:
-    """Drop dead letters for good: those with these seqs, or all.
-
-    \b
-    bus subscriptions discard billing 1041
-    bus subscriptions discard billing --yes
-    """
-    subscription = bus.subscription(name)
-    if not (yes or seqs):
-        confirm(f"Discard {counted(subscription.info().dead, 'dead letter')} of {name} for good?")
-    note(f"Discarded {counted(subscription.discard(seqs or None), 'dead letter')}.")

@@ -6,7 +6,7 @@ from bus_core import wire
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
 from bus_core.cli.messages import print_messages, wants_json, warn_of_gap
-from bus_core.cli.output import json_option, safe_json, write
+from bus_core.cli.output import safe_json, write
 from bus_core.cli.terminal import leave_with_reader
 from bus_core.client.blocking import Client
 
@@ -19,7 +19,7 @@ from bus_core.client.blocking import Client
 @options.key_option
 @options.limit_option
 @click.option("--follow/--no-follow", "-f", default=True, help="Wait for more.  [default: follow]")
-@json_option
+@options.json_option
 @with_client
 def tail(bus: Client, patterns: tuple[str, ...], as_json: bool, **read: Any) -> None:
     """Print messages, and wait for more.

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from bus_core.access import keyring
-from bus_core.cli.output import json_option, note, print_json, print_table
+from bus_core.cli import options
+from bus_core.cli.output import note, print_json, print_table
 from bus_core.errors import NotFoundError
 from bus_core.settings import load_settings
 from bus_core.times import format_time
@@ -14,14 +15,10 @@ from bus_core.times import format_time
 
 def _with_root(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--store-root", metavar="DIR", help="The bus's folder.  [default: bus-data]")
-    @click.option(
-        "--config",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="A settings file that names it.  [default: bus.toml, if there is one]",
-    )
+    @options.config_option
     @wraps(command)
-    def run(store_root: str | None, config: Path | None, **options: Any) -> None:
-        command(load_settings({"store_root": store_root}, config).root, **options)
+    def run(store_root: str | None, config: Path | None, **given: Any) -> None:
+        command(load_settings({"store_root": store_root}, config).root, **given)
 
     return run
 
@@ -61,7 +58,7 @@ def create(root: Path, name: str, allow: tuple[str, ...]) -> None:
 
 
 @token.command("list")
-@json_option
+@options.json_option
 @_with_root
 def list_(root: Path, as_json: bool) -> None:
     """Show the tokens' names and what they allow."""

@@ -1,15 +1,15 @@
 import click
 
+from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.options import patterns_argument
-from bus_core.cli.output import json_option, print_json, print_table
+from bus_core.cli.output import print_json, print_table
 from bus_core.client.blocking import Client
 from bus_core.units import format_size
 
 
 @click.command()
-@patterns_argument
-@json_option
+@options.patterns_argument
+@options.json_option
 @with_client
 def topics(bus: Client, patterns: tuple[str, ...], as_json: bool) -> None:
     """List topics, with what each holds.

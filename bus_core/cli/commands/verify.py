@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
-from bus_core.cli.commands.repair import print_damage
-from bus_core.cli.connection import url_option
-from bus_core.cli.output import counted, json_option, print_json
-from bus_core.client.blocking import connect
+from bus_core.cli import options
+from bus_core.cli.connection import reached, url_option
+from bus_core.cli.listings import print_damage
+from bus_core.cli.output import counted, print_json
 from bus_core.recovery import calls
 
 
@@ -16,7 +16,7 @@ from bus_core.recovery import calls
     help="A stopped bus, or a backup. Nothing in it is changed.",
 )
 @url_option
-@json_option
+@options.json_option
 def verify(store_root: Path | None, url: str | None, as_json: bool) -> None:
     """Read every file through, and exit with 1 if one is damaged.
 
@@ -34,7 +34,7 @@ def verify(store_root: Path | None, url: str | None, as_json: bool) -> None:
 
         found = offline(store_root)
     else:
-        with connect(url, retry_for=0) as bus:
+        with reached(url) as bus:
             found = bus.send(calls.verify())
     if as_json:
         print_json(found)
