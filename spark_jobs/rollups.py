@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bus_core.days import parse_zone
 from bus_core.errors import InvalidRequestError
-from bus_core.reports.bodies import REPORT_NAME, RollupInfo
+from bus_core.reports.bodies import REPORT_NAME, RollupInfo, check_topics
 from bus_core.settings import Settings
 from bus_core.statements import FOLDER
 from bus_core.times import SECOND
@@ -92,7 +92,8 @@ def _options(declared: dict[str, list[str]], columns: list[str]) -> dict[str, st
     hidden = {field.split()[0].lower() for field in declared.get("fields", ())}
     declared = {"columns": [name for name in columns if name not in hidden] or ["seq"]} | declared
     options = {name: json.dumps(values) for name, values in declared.items()}
-    Selection.of(parse_options(options))
+    Selection.of(parsed := parse_options(options))
+    check_topics(parsed.topics)
     return options
 
 
@@ -151,7 +152,9 @@ def _from_function(target: str, zone: str, name: str) -> Rollup:
     # Executors get the module's UDFs with the job, and need not have the module.
     cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
     options = _options(declared, [name for name in AVAILABLE if name not in ("text", "data")])
-    return Rollup(name, target, _digest(inspect.getsource(module), zone), options, function)
+    # What it declares may come from outside the module's text.
+    code = _digest(f"{declared} {inspect.getsource(module)}", zone)
+    return Rollup(name, target, code, options, function)
 
 
 def _candidates(

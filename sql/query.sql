@@ -9,6 +9,12 @@ SET allowed_paths = {paths};
 SET enable_external_access = false;
 SET lock_configuration = true;
 
+-- name: frugal
+-- With more threads, a LIMIT gathers all its rows before it gives any. Rows that wait in the
+-- buffer one by one take a hundred times the bytes that it counts.
+SET threads = 1;
+SET streaming_buffer_size = '16KiB';
+
 -- name: messages
 -- `parts` have the columns of a file and `store`. TRY(decode(…)) is ten times slower on binary.
 CREATE VIEW {name} AS
@@ -31,6 +37,13 @@ WHERE {condition}
 -- name: within_bounds
 seq BETWEEN {firsts}[file_index::BIGINT + 1] AND {lasts}[file_index::BIGINT + 1]
 
+-- name: pieces
+-- Ranges of seq that each have one payload of any size, and at most `bytes` besides.
+SELECT min(seq), max(seq)
+FROM (SELECT seq, sum(size) OVER (ROWS UNBOUNDED PRECEDING) // {bytes} AS piece FROM ({rows}))
+GROUP BY piece
+ORDER BY piece
+
 -- name: damaged
 -- Only a condition on `store` or `topic` can keep a query from these rows.
 SELECT {columns}, store FROM {files} WHERE error(detail)
@@ -43,8 +56,8 @@ SELECT * FROM read_parquet({paths}, union_by_name = true, hive_partitioning = fa
 
 -- name: report_with_day
 -- A file is named for its day. A report's own column could hide `file_index` or `filename`.
-SELECT * REPLACE (parse_filename(day, true)::DATE AS day)
-FROM read_parquet({paths}, union_by_name = true, hive_partitioning = false, filename = 'day')
+SELECT * REPLACE (parse_filename({day}, true)::DATE AS {day})
+FROM read_parquet({paths}, union_by_name = true, hive_partitioning = false, filename = '{day}')
 
 -- name: show_tables
 SELECT unnest({names}) AS name

@@ -36,3 +36,7 @@ regexp_replace({value}, '^(\s*[-=+@－＝＋＠]|[\t\r\n])', '''\1')
 -- name: csv_quoted
 CASE WHEN regexp_matches({value}, '^$|[",;\t\r\n]')
      THEN '"' || replace({value}, '"', '""') || '"' ELSE {value} END
+
+-- name: csv_line
+-- Readers skip a blank line, which a lone NULL would be.
+coalesce(nullif({line}, ''), '""')

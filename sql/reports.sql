@@ -8,15 +8,15 @@ DELETE FROM rollups;
 INSERT INTO rollups (name, code, topics) VALUES (?, ?, ?);
 
 -- name: reports
-SELECT name, day, inputs, code, partial, rows, made_ns, sha256, reach FROM reports;
+SELECT name, day, inputs, code, partial, rows, made_ns, topics, sha256, reach FROM reports;
 
 -- name: save_report
+-- It counts as made from all topics, unless `set_topics` follows.
 INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns, sha256, reach)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?);
 
--- name: outdate_report
-UPDATE reports SET inputs = '', reach = '{}', sha256 = NULL, partial = max(partial, ?3)
-WHERE name = ?1 AND day = ?2;
+-- name: set_topics
+UPDATE reports SET topics = ? WHERE name = ? AND day = ?;
 
 -- name: set_inputs
 UPDATE reports SET inputs = ? WHERE name = ? AND day = ?;

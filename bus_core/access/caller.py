@@ -3,14 +3,18 @@
 A refusal depends on the token and the request alone, so it tells nothing about what exists.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
-from bus_core.access.grants import Action, covers, parse_grants
+from bus_core.access.grants import Action, parse_grants
+from bus_core.covering import covers_all
 from bus_core.errors import ForbiddenError, UnauthorizedError
 from bus_core.patterns import USER_TOPICS, Patterns
 
 _NO_TOPICS = Patterns()
+_LASTING = "lasting:"
+_RANDOM_AND_LASTING = re.compile(f"{_LASTING}[0-9a-f]{{32}}")
 
 
 class Caller:
@@ -21,18 +25,13 @@ class Caller:
         self.dismissed = False
         self._scopes = parse_grants(grants)
 
-    def can(self, action: Action) -> bool:
-        """On some topic, at least."""
-        return action in self._scopes
-
     def topics(self, action: Action) -> Patterns | None:
         """None if there is no limit."""
         return self._scopes.get(action, _NO_TOPICS)
 
     def covers(self, action: Action, asked: Patterns = USER_TOPICS) -> bool:
         """Whether it may do this to every topic that the patterns could ever match."""
-        granted = self.topics(action)
-        return granted is None or all(any(covers(g, each) for g in granted) for each in asked)
+        return covers_all(self.topics(action), asked)
 
     def refusal(self, grant: str) -> ForbiddenError:
         return ForbiddenError(
@@ -67,8 +66,14 @@ class Caller:
         return self.topics("read")
 
     def producer(self, name: str) -> str:
-        """So that no token is given another's answer, or spoils its batch numbers."""
-        return f"{self.name}/{name}" if self.name else name
+        """So that no token is given another's answer, or spoils its batch numbers.
+
+        A lasting name keeps its prefix. One that is random needs no token to keep others out, so
+        an import can resume under another.
+        """
+        if not self.name or _RANDOM_AND_LASTING.fullmatch(name):
+            return name
+        return f"{_LASTING * name.startswith(_LASTING)}{self.name}/{name}"
 
 
 NOBODY = Caller("", ())

@@ -1,13 +1,10 @@
 """What `ACTION[:PATTERN]` means. No I/O."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Literal, get_args
 
-import re2
-
 from bus_core.errors import InvalidRequestError
-from bus_core.patterns import Pattern, Patterns, is_system, parse_pattern
+from bus_core.patterns import Patterns, parse_pattern
 
 Action = Literal["publish", "read", "consume", "sql", "erase", "pipeline", "admin"]
 ACTIONS: tuple[Action, ...] = get_args(Action)
@@ -42,18 +39,3 @@ def parse_grants(grants: Iterable[str]) -> Scopes:
         action: None if None in patterns else Patterns.parse(filter(None, patterns))
         for action, patterns in texts.items()
     }
-
-
-@lru_cache(maxsize=4096)
-def covers(granted: Pattern, asked: Pattern) -> bool:
-    """True only if `granted` matches every topic that `asked` ever could. In doubt, False."""
-    if asked.exact:
-        return granted.matches(asked.text)
-    if granted == asked:
-        return True
-    if granted.text.startswith("re:") or is_system(granted.text) != is_system(asked.text):
-        return False
-    # One glob is matched against the other's text, where a `*` is taken up only by a `*`.
-    glob = f"{asked.prefix}*" if asked.text.startswith("re:") else asked.text
-    parts = ({"*": ".*", "?": "[^*]"}.get(char) or re2.escape(char) for char in granted.text)
-    return bool(re2.fullmatch("".join(parts), glob))

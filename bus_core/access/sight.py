@@ -13,7 +13,6 @@ from bus_core.log.catalog import File
 from bus_core.log.filter import Filter
 from bus_core.metrics import metrics
 from bus_core.patterns import ALL_TOPICS, USER_TOPICS, Patterns
-from bus_core.query.report_tables import ReportTables
 from bus_core.reports.bodies import ReportInfo, RollupInfo
 from bus_core.schema import Mask
 
@@ -50,21 +49,12 @@ def whole_file(bus: Bus, caller: Caller, file_id: int) -> File:
     return file
 
 
-def _shows_report(bus: Bus, caller: Caller) -> Callable[[str, date], bool]:
-    if caller.covers("read"):
-        return lambda *_: True
-    paths = ReportTables(bus.settings.root, bus.log, bus.reports).paths(caller.topics("read"))
-    return lambda name, day: day in paths.get(name, ())
-
-
 def reports(bus: Bus, caller: Caller) -> list[ReportInfo]:
-    """Those that were made from no topic that it may not read."""
-    infos, shows = bus.reports.all(), _shows_report(bus, caller)
-    return [info for info in infos if shows(info.name, info.day)]
+    return bus.reports.all(caller.topics("read"))
 
 
 def require_report(bus: Bus, caller: Caller, name: str, day: date) -> None:
-    if not _shows_report(bus, caller)(name, day):
+    if not (caller.covers("read") or bus.reports.shown(name, day, caller.topics("read"))):
         raise NotFoundError(
             f"There is no report {name!r} for {day} that the token {caller.name!r} may read."
         )

@@ -99,13 +99,15 @@ def _csv(value: str, kind: DuckDBPyType) -> str:
 def _collect(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[pa.Table, bool]:
     batches, room, cut = [], job.memory // _SHARE_OF_MEMORY, False
     reader = relation.to_arrow_reader(min(step, _BATCH_ROWS))
-    for batch in reader:
-        if cut := batch.nbytes > room:
-            fitting = bisect_right(range(1, len(batch)), room, key=lambda n: batch[:n].nbytes)
+    for count, batch in enumerate(reader, 1):
+        room, left = room - batch.nbytes, room
+        if cut := room < 0:
+            fitting = bisect_right(range(1, len(batch)), left, key=lambda n: batch[:n].nbytes)
             batches.append(batch[:fitting])
             break
         batches.append(batch)
-        room -= batch.nbytes
+        if count % _BATCH_ROWS == 0 and len(batch) == 1:  # Each takes far more than its `nbytes`.
+            batches[-_BATCH_ROWS:] = [pa.concat_batches(batches[-_BATCH_ROWS:])]
     table = pa.Table.from_batches(batches, reader.schema)
     return table[: job.max_rows], cut or len(table) > job.max_rows
 
@@ -170,7 +172,7 @@ def _write_csv(relation: duckdb.DuckDBPyRelation, job: Job, step: int) -> tuple[
     cells = (_csv(f"#{place}", kind) for place, kind in enumerate(relation.types, 1))
     names = (_csv(literal(name), duckdb.sqltypes.VARCHAR) for name in relation.columns)
     line, heading = (f"concat_ws(',', {', '.join(each)})" for each in (cells, names))
-    table, truncated = _collect(relation.project(line), job, step)
+    table, truncated = _collect(relation.project(SQL["csv_line"].format(line=line)), job, step)
     with scans.connect() as connection:
         [(first,)] = connection.execute(f"SELECT encode({heading})").fetchall()
     return b"\r\n".join([first, *_values(table.column(0)), b""]), truncated

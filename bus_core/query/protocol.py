@@ -14,8 +14,9 @@ import msgspec
 import pyarrow as pa
 from msgspec import Struct
 
-from bus_core.errors import BusError, Problem
+from bus_core.errors import BusError, LimitReachedError, Problem
 from bus_core.schema import MESSAGES
+from bus_core.units import format_size
 
 STORED = MESSAGES.append(pa.field("store", pa.string()))
 USERS_TABLE, SYSTEM_TABLE, REPORTS = "messages", "system_messages", "reports"
@@ -64,6 +65,8 @@ class Job(Struct):
     zone: str
     memory: int
     seconds: float
+    frugal: bool
+    """Whether to go slowly, holding few payloads at once."""
 
 
 class Outcome(Struct, tag=True):
@@ -79,6 +82,13 @@ class Suspects(Struct, tag=True):
 
 class Refusal(Struct, tag=True):
     problem: Problem
+
+
+def out_of_memory(memory: int) -> LimitReachedError:
+    return LimitReachedError(
+        f"The query needs more than sql_memory ({format_size(memory)}). Select fewer columns or "
+        "rows, or raise the limit."
+    )
 
 
 class Channel:

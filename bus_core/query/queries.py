@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bus_core import wire
 from bus_core.days import zone_name
-from bus_core.errors import FileDamagedError, TooLargeError
+from bus_core.errors import FileDamagedError, InvalidSqlError, LimitReachedError, TooLargeError
 from bus_core.log.catalog import File
 from bus_core.log.log import Log
 from bus_core.patterns import Patterns
@@ -27,6 +27,18 @@ from bus_core.units import format_size
 
 MAX_QUERY_LENGTH = 1 << 20
 _ERASURE_GAP = 0.5
+_COPIES = 32
+"""The most times over that a payload is held on its way to a result."""
+
+
+@dataclass
+class _Request:
+    query: str
+    visible: Patterns | None
+    max_rows: int
+    form: str
+    report_day: date | None
+    frugal: bool = False
 
 
 @dataclass
@@ -65,7 +77,7 @@ class Queries:
     def __init__(self, settings: Settings, log: Log, reports: Reports) -> None:
         self._settings = settings
         self._log = log
-        self._reports = ReportTables(settings.root, log, reports)
+        self._reports = ReportTables(settings.root, reports)
         self.workers = Workers(settings)
         self._pinning = 0
         self._unpinned_at = 0.0
@@ -84,30 +96,27 @@ class Queries:
         if len(query) > MAX_QUERY_LENGTH:
             raise TooLargeError(f"A query is at most {format_size(MAX_QUERY_LENGTH)} long.")
         most = min(max_rows or self._settings.sql_max_rows, self._settings.sql_max_rows)
-        with self.workers.turn() as turn:
-            while not (result := self._attempt(turn, query, visible, most, form, report_day)):
-                if not turn.seconds_left:
+        asked = _Request(query, visible, most, form, report_day)
+        seconds: float = self._settings.sql_timeout
+        while True:
+            with self.workers.turn(seconds) as turn:
+                if result := self._attempt(turn, asked):
+                    return result
+                if not (seconds := turn.seconds_left):
                     raise turn.too_slow()
-        return result
 
-    def _attempt(
-        self,
-        turn: Turn,
-        query: str,
-        visible: Patterns | None,
-        max_rows: int,
-        form: str,
-        report_day: date | None,
-    ) -> Result | None:
-        """None if the log turned out to have changed."""
-        settings, catalog = self._settings, self._log.catalog
-        needs = turn.talk(partial(_ask, query))
-        reports = self._reports.paths(visible, report_day)
+    def _attempt(self, turn: Turn, asked: _Request) -> Result | None:
+        """None if it must run again: what it read has changed, or `asked` is now frugal."""
+        settings, visible = self._settings, asked.visible
+        needs = turn.talk(partial(_ask, asked.query))
+        reports = self._reports.paths(visible, asked.report_day)
+        named = {
+            name: days for name, days in reports.items() if f"{REPORTS}.{name}" in needs.tables
+        }
         tables = sorted(needs.tables & TABLES.keys())
         with turn.uncounted():
-            for name in reports:
-                if f"{REPORTS}.{name}" in needs.tables:
-                    self._reports.verify(name, reports[name])
+            for name, days in named.items():
+                self._reports.verify(name, days)
             for table in tables:
                 self._confirm(files_of(self._log, table, visible), turn)
         self._log.retention.apply()
@@ -119,18 +128,27 @@ class Queries:
             job = Job(
                 snapshot.sources,
                 reports,
-                form,
-                max_rows,
+                asked.form,
+                asked.max_rows,
                 zone_name(settings.zone),
                 int(settings.sql_memory),
                 turn.seconds_left,
+                asked.frugal,
             )
             turn.given_bytes = snapshot.journal_bytes
-            answer = turn.talk(partial(_hand_over, job, snapshot, needs), last=True)
+            try:
+                answer = turn.talk(partial(_hand_over, job, snapshot, needs), last=True)
+            except LimitReachedError:
+                bulky = "payload" in needs.columns and snapshot.nbytes * _COPIES > job.memory
+                if asked.frugal or not (bulky and turn.seconds_left):
+                    raise
+                asked.frugal = True
+                return None
             if isinstance(answer, Result):
-                return None if snapshot.erased_since else answer
+                stale = snapshot.erased_since or not self._reports.still_shown(named, visible)
+                return None if stale else answer
             for path, cause in answer.causes.items():
-                error = catalog.diagnose(snapshot.files[path], Exception(cause))
+                error = self._log.catalog.diagnose(snapshot.files[path], Exception(cause))
                 if not isinstance(error, FileDamagedError):
                     raise error
             return None
@@ -177,6 +195,6 @@ class Queries:
             result = self.run(
                 f"FROM {table} LIMIT 0", visible=Patterns() if table in TABLES else visible
             )
-        except FileDamagedError:
+        except (FileDamagedError, InvalidSqlError):
             return []  # The other tables are still listed, and a query of this one gives the cause.
         return list(map(Column, result.table.column_names, result.types))

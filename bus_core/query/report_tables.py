@@ -6,42 +6,29 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from bus_core.log.log import Log
-from bus_core.patterns import USER_TOPICS, Patterns
+from bus_core.patterns import Patterns
 from bus_core.reports.reports import Reports
+
+Paths = dict[str, dict[date, str]]
+"""By name and day, relative to the store root."""
 
 
 class ReportTables:
-    def __init__(self, root: Path, log: Log, reports: Reports) -> None:
+    def __init__(self, root: Path, reports: Reports) -> None:
         self._root = root
-        self._topics = log.journal.topics
         self._reports = reports
         self._examined: dict[Path, tuple[int, int]] = {}
 
-    def _allowed(self, visible: Patterns | None) -> set[tuple[str, str | None]] | None:
-        """Names with their present code, since other code may have read other topics.
-
-        With no code declared, nothing shows that a report was made from the present topics.
-        """
-        matching = self._topics.matching
-        if visible is None or not (hidden := matching(USER_TOPICS) & ~matching(visible)).any():
-            return None
-        return {
-            (name, rollup.code)
-            for name, rollup in self._reports.rollups.items()
-            if rollup.code and not (matching(Patterns.parse(rollup.topics)) & hidden).any()
-        }
-
-    def paths(
-        self, visible: Patterns | None, only: date | None = None
-    ) -> dict[str, dict[date, str]]:
-        """By name and day, relative to the store root."""
-        allowed, root = self._allowed(visible), f"{self._root}/"
+    def paths(self, visible: Patterns | None, only: date | None = None) -> Paths:
         paths: defaultdict[str, dict[date, str]] = defaultdict(dict)
-        for (name, day), made in sorted(self._reports.made.items()):
-            if only in (None, day) and (allowed is None or (name, made.code) in allowed):
-                paths[name][day] = str(self._reports.path(name, day)).removeprefix(root)
+        for name, day in sorted(self._reports.made):
+            if only in (None, day) and self._reports.shown(name, day, visible):
+                paths[name][day] = str(self._reports.path(name, day)).removeprefix(f"{self._root}/")
         return dict(paths)
+
+    def still_shown(self, paths: Paths, visible: Patterns | None) -> bool:
+        """While a query runs, a file may be replaced by one that was made from other topics."""
+        return all(self._reports.shown(name, day, visible) for name in paths for day in paths[name])
 
     def versions(self, name: str, days: Iterable[date]) -> object:
         """It changes when these days' files do."""

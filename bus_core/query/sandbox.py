@@ -7,7 +7,7 @@ from operator import attrgetter
 import duckdb
 import pyarrow as pa
 
-from bus_core.errors import BusError, FileDamagedError, InvalidSqlError, LimitReachedError
+from bus_core.errors import BusError, FileDamagedError, InvalidSqlError
 from bus_core.query import formats, scans
 from bus_core.query.protocol import (
     REPORTS,
@@ -18,12 +18,12 @@ from bus_core.query.protocol import (
     Outcome,
     Source,
     Suspects,
+    out_of_memory,
 )
 from bus_core.query.scans import Relay, listed
 from bus_core.query.screening import Screened
 from bus_core.schema import COLUMNS
 from bus_core.statements import literal, statements
-from bus_core.units import format_size
 
 SQL = statements("query")
 _TYPES = dict.fromkeys(COLUMNS, "BIGINT") | {
@@ -35,13 +35,6 @@ _TYPES = dict.fromkeys(COLUMNS, "BIGINT") | {
 _QUERY_ERRORS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
 # DuckDB counts the lines of the text that it wraps around a query.
 _LINE_NUMBER = re.compile(r"^LINE \d+:", re.MULTILINE)
-
-
-def out_of_memory(memory: int) -> LimitReachedError:
-    return LimitReachedError(
-        f"The query needs more than sql_memory ({format_size(memory)}). Select fewer columns or "
-        "rows, or raise the limit."
-    )
 
 
 class Sandbox:
@@ -58,12 +51,13 @@ class Sandbox:
         files = [file for source in self._job.sources for file in source.files]
         try:
             with closing(self):
-                rows = scans.batch_rows(files, self._columns)
+                rows = 1 if self._job.frugal else scans.batch_rows(files, self._columns)
                 return formats.write(self._relation(journals), self._job, rows)
         except scans.FAILURES as error:
             cause = next((relay.failure for relay in self._relays if relay.failure), error)
             relayed = cause is not error
-            if isinstance(cause, duckdb.OutOfMemoryException | MemoryError):
+            # Arrow passes DuckDB's errors on as OSError.
+            if isinstance(cause, MemoryError) or str(cause).startswith("Out of Memory Error"):
                 raise out_of_memory(self._job.memory) from None
             if (relayed or not isinstance(cause, _QUERY_ERRORS)) and (
                 causes := scans.unreadable(files, self._columns)
@@ -88,7 +82,7 @@ class Sandbox:
         if self._query.lists_tables:
             names = [USERS_TABLE, SYSTEM_TABLE, *(f"{REPORTS}.{name}" for name in job.reports)]
             return connection.sql(SQL["show_tables"].format(names=listed(names)))
-        connection.execute(f"SET memory_limit = '{job.memory}B'")
+        scans.restrain(connection, job)
         for source, journal in zip(job.sources, journals, strict=True):
             self._add_messages(source, journal)
         connection.execute(f"CREATE SCHEMA {REPORTS}")
@@ -99,7 +93,8 @@ class Sandbox:
         return connection.sql(self._query.text)
 
     def _add_messages(self, source: Source, journal: pa.Table) -> None:
-        room = scans.most_open(self._job.memory) // len(self._job.sources)
+        job = self._job
+        room = 0 if job.frugal else scans.most_open(job.memory) // len(job.sources)
         whole = [file for file in source.files if not file.mixed]
         largest = {file.path for file in sorted(whole, key=attrgetter("count"))[::-1][:room]}
         direct = [file for file in whole if file.path in largest]
@@ -108,12 +103,13 @@ class Sandbox:
         for mixed in (False, True):
             files = [f for f in source.files if f.mixed == mixed and f.path not in largest]
             if files:
-                self._relays.append(Relay(files, self._columns, source.topics, self._job.memory))
+                self._relays.append(Relay(files, self._columns, source.topics, job))
                 parts.append(self._from_arrow(f"{source.name}_{len(parts)}", self._relays[-1]))
         if source.damaged:
             parts.insert(0, self._from_damaged(f"{source.name}_damaged", source.damaged))
         if len(journal) or not parts:
-            parts.append(self._from_arrow(f"{source.name}_journal", journal))
+            rows = scans.in_pieces(journal) if job.frugal else journal
+            parts.append(self._from_arrow(f"{source.name}_journal", rows))
         view = SQL["messages"].format(name=source.name, parts="\nUNION ALL\n".join(parts))
         self._connection.execute(view)
 
@@ -146,5 +142,8 @@ class Sandbox:
         self._paths += days.values()
         paths = listed(list(days.values()))
         own = self._connection.sql(SQL["report"].format(paths=paths)).columns
-        rows = SQL["report" if "day" in map(str.lower, own) else "report_with_day"]
-        self._connection.execute(f'CREATE VIEW {REPORTS}."{name}" AS {rows.format(paths=paths)}')
+        column = "day"
+        while column in map(str.lower, own):
+            column = f"report_{column}"
+        rows = SQL["report_with_day"].format(paths=paths, day=column)
+        self._connection.execute(f'CREATE VIEW {REPORTS}."{name}" AS {rows}')

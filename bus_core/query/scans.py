@@ -4,6 +4,9 @@ DuckDB keeps each file that a query has read open until its end. So a query gets
 may have open, and the others are relayed to it as Arrow, a few at a time, by another DuckDB. That
 one also reads the files with topics that the caller may not see: a filter in a view would not do,
 since DuckDB may first run the caller's own conditions, whose errors quote what they were given.
+
+DuckDB also works on 2048 rows at once, whatever their size. So a frugal job gets all its rows as
+Arrow, in pieces of a bounded size.
 """
 
 import resource
@@ -12,7 +15,7 @@ from collections.abc import Iterator, Sequence
 import duckdb
 import pyarrow as pa
 
-from bus_core.query.protocol import FilePart, schema_of
+from bus_core.query.protocol import FilePart, Job, schema_of
 from bus_core.schema import COLUMNS
 from bus_core.statements import literal, statements
 
@@ -36,6 +39,12 @@ def connect() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=config)
 
 
+def restrain(connection: duckdb.DuckDBPyConnection, job: Job) -> None:
+    connection.execute(f"SET memory_limit = '{job.memory}B'")
+    if job.frugal:
+        connection.execute(SQL["frugal"])
+
+
 def listed(texts: Sequence[object]) -> str:
     return f"[{', '.join(map(literal, texts))}]"
 
@@ -50,6 +59,18 @@ def batch_rows(files: Sequence[FilePart], columns: list[str]) -> int:
     """How many of these files' rows to take at once."""
     sizes = (file.payload_bytes // file.count for file in files if "payload" in columns)
     return min(_BATCH_BYTES // max(max(sizes, default=1), 1) + 1, _BATCH_ROWS)
+
+
+def in_pieces(rows: pa.Table) -> pa.Table:
+    """The same rows, in batches that are small or have one row."""
+
+    def split(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+        if batch.nbytes <= _BATCH_BYTES or not (half := len(batch) // 2):
+            return [batch]
+        return split(batch[:half]) + split(batch[half:])
+
+    pieces = [piece for batch in rows.to_batches() for piece in split(batch)]
+    return pa.Table.from_batches(pieces, rows.schema)
 
 
 def selects(files: Sequence[FilePart]) -> Iterator[str]:
@@ -75,16 +96,21 @@ def _narrowed(files: Sequence[FilePart], columns: list[str], condition: str = "t
     return f"SELECT {names} FROM ({' UNION ALL '.join(selects(files))}) WHERE {condition}"
 
 
+def _pieces(connection: duckdb.DuckDBPyConnection, file: FilePart) -> list[tuple[int, int]]:
+    rows = _narrowed([file], ["seq", "size"])
+    return connection.execute(SQL["pieces"].format(rows=rows, bytes=_BATCH_BYTES)).fetchall()
+
+
 class Relay:
     """An Arrow source that reads its files anew for each scan."""
 
     def __init__(
-        self, files: list[FilePart], columns: list[str], topics: list[str], memory: int
+        self, files: list[FilePart], columns: list[str], topics: list[str], job: Job
     ) -> None:
         self._files = files
         self._columns = columns
         self._topics = pa.table({"topic": pa.array(topics, pa.string())})
-        self._memory = memory
+        self._job = job
         self._schema = schema_of(columns)
         self._connections: list[duckdb.DuckDBPyConnection] = []
         self.failure: Exception | None = None
@@ -97,9 +123,9 @@ class Relay:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         self._connections.append(connection := connect())
-        step = max(min(most_open(self._memory) // 8, 32), 1)
+        step = max(min(most_open(self._job.memory) // 8, 32), 1)
         try:
-            connection.execute(f"SET memory_limit = '{self._memory}B'")
+            restrain(connection, self._job)
             connection.register("topics", self._topics)
             for start in range(0, len(self._files), step):
                 yield from self._read(connection, self._files[start : start + step])
@@ -110,11 +136,20 @@ class Relay:
     def _read(
         self, connection: duckdb.DuckDBPyConnection, files: list[FilePart]
     ) -> Iterator[pa.RecordBatch]:
-        mixed = any(file.mixed for file in files)
-        query = _narrowed(files, self._columns, "topic IN (FROM topics)" if mixed else "true")
-        rows = batch_rows(files, self._columns)
-        for batch in connection.sql(query).to_arrow_reader(rows):
-            yield batch.cast(self._schema)
+        seen = "topic IN (FROM topics)" if any(file.mixed for file in files) else "true"
+        if self._job.frugal:
+            queries: Iterator[str] = (
+                _narrowed([file], self._columns, f"seq BETWEEN {first} AND {last} AND {seen}")
+                for file in files
+                for first, last in _pieces(connection, file)
+            )
+            rows = _BATCH_ROWS
+        else:
+            queries = iter([_narrowed(files, self._columns, seen)])
+            rows = batch_rows(files, self._columns)
+        for query in queries:
+            for batch in connection.sql(query).to_arrow_reader(rows):
+                yield batch.cast(self._schema)
 
     def close(self) -> None:
         for connection in self._connections:

@@ -14,8 +14,7 @@ import psutil
 from gevent.lock import Semaphore
 
 from bus_core.errors import BusError, LimitReachedError, OverloadedError, ShuttingDownError
-from bus_core.query.protocol import Channel
-from bus_core.query.sandbox import out_of_memory
+from bus_core.query.protocol import Channel, out_of_memory
 from bus_core.settings import Settings
 from bus_core.threads import Threads
 from bus_core.units import format_duration
@@ -43,6 +42,7 @@ class Worker:
         self._channel = Channel(ours)
         self._thread = Threads(1)
         self._ended_by: BusError | None = None
+        self._ready = False
         self.between_queries = True
 
     @property
@@ -73,6 +73,13 @@ class Worker:
         finally:
             watcher.kill(block=False)
 
+    def await_start(self) -> None:
+        if not self._ready:
+            patience = time.monotonic() + _START_PATIENCE
+            late = OverloadedError("The process for queries did not start in time.")
+            self.talk(Channel.receive_bytes, lambda: late if time.monotonic() > patience else None)
+            self._ready = True
+
     def kill(self, cause: BusError) -> BusError:
         """Returns the first cause that it was given."""
         self._ended_by = self._ended_by or cause
@@ -90,10 +97,10 @@ class Worker:
 class Turn:
     """One query's use of a worker, within the limits."""
 
-    def __init__(self, worker: Worker, settings: Settings) -> None:
+    def __init__(self, worker: Worker, settings: Settings, seconds: float) -> None:
         self._worker = worker
         self._settings = settings
-        self._deadline = time.monotonic() + settings.sql_timeout
+        self._deadline = time.monotonic() + seconds
         self.given_bytes = 0
         """Of the journal's rows, which do not count as the query's memory."""
 
@@ -137,7 +144,7 @@ class Turn:
 
 
 class Workers:
-    """They start with the first query, and stay for the next."""
+    """They start with the first query or with `warm`, and stay for the next."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -146,8 +153,14 @@ class Workers:
         self._busy: set[Worker] = set()
         self._stopped = False
 
+    def warm(self) -> None:
+        """Starts one if there is none, without waiting for it."""
+        if not (self._idle or self._busy or self._stopped):
+            with suppress(OverloadedError):  # A query tries again, and reports it.
+                self._idle.append(self._start())
+
     @contextmanager
-    def turn(self) -> Iterator[Turn]:
+    def turn(self, seconds: float) -> Iterator[Turn]:
         if not self._places.acquire(timeout=self._settings.sql_timeout):
             raise OverloadedError(f"{AT_ONCE} queries are running already. Retry shortly.")
         worker = None
@@ -156,15 +169,10 @@ class Workers:
                 self._idle.pop().close()
             if self._stopped:
                 raise ShuttingDownError(_STOPPING)
-            worker = (warm := self._idle and self._idle.pop()) or self._start()
+            worker = self._idle.pop() if self._idle else self._start()
             self._busy.add(worker)
-            if not warm:
-                patience = time.monotonic() + _START_PATIENCE
-                late = OverloadedError("The process for queries did not start in time.")
-                worker.talk(
-                    Channel.receive_bytes, lambda: late if time.monotonic() > patience else None
-                )
-            yield Turn(worker, self._settings)
+            worker.await_start()
+            yield Turn(worker, self._settings, seconds)
         finally:
             if worker:
                 self._release(worker)

@@ -1,13 +1,25 @@
 """The JSON bodies of the reports' API, shared by the server and the client."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from bus_core.errors import InvalidRequestError
+from bus_core.patterns import Patterns, is_system
 from bus_core.times import Time
 
 REPORT_NAME = r"^[a-z][a-z0-9_]{0,62}$"
+
+
+def check_topics(topics: Iterable[str]) -> None:
+    for text in Patterns.parse(topics).texts():
+        if is_system(text):
+            raise InvalidRequestError(
+                f"A rollup cannot read {text!r}: the server's own topics take no part in reports. "
+                "Query `system_messages` with SQL."
+            )
 
 
 class RollupInfo(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,11 +37,11 @@ class RollupList(Struct, forbid_unknown_fields=True):
 class ReportInfo(Struct):
     """One day of a report.
 
-    `files` counts the sealed files that it would be made from now, and `inputs` is their digest.
-    `thinned` says that retention has removed messages of its topics from that day. `rows` and
-    `made_time` are set if there is a report to download, even a pending one. `erased` says that it
-    may count messages that have been erased since, and `needs_force` that it is complete where a
-    new one would be partial.
+    `files` counts the sealed files that it would be made from now, and `inputs` is a digest of
+    them and of its rollup's topics. `thinned` says that retention has removed messages of those
+    topics from that day. `rows` and `made_time` are set if there is a report to download, even a
+    pending one. `erased` says that it may count messages that have been erased since, and
+    `needs_force` that it is complete where a new one would be partial.
     """
 
     name: str

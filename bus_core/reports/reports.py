@@ -8,59 +8,27 @@ from datetime import date
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from gevent.lock import Semaphore
 
 from bus_core import codec, disk
+from bus_core.covering import covers_all
 from bus_core.errors import ConflictError, FileDamagedError, InvalidRequestError, NotFoundError
 from bus_core.log.catalog import File
 from bus_core.log.log import Log
 from bus_core.log.state import State
 from bus_core.patterns import Patterns
-from bus_core.reports.bodies import REPORT_NAME, ReportInfo, RollupInfo
+from bus_core.reports.bodies import REPORT_NAME, ReportInfo, RollupInfo, check_topics
+from bus_core.reports.provenance import ERASED, Inputs, Made, topics_read
 from bus_core.schema import Ints
 from bus_core.statements import statements
 from bus_core.threads import Threads
 from bus_core.times import Time
 
 SQL = statements("reports")
-ERASED = "erased"
-"""In place of the digest of a report's inputs, once an erasure has taken some of them."""
-
-
-class Inputs(NamedTuple):
-    """The sealed files of one day that hold a rollup's topics."""
-
-    digest: str
-    files: int
-    reach: dict[str, int]
-    """The last seq in each store. Only new messages raise it, where erasing changes the digest."""
-
-    @classmethod
-    def of(cls, files: list[File]) -> "Inputs":
-        checksums = ",".join(sorted(str(file.contents.sha256) for file in files))
-        reach = {file.store.name: file.contents.last_seq for file in files}
-        return cls(hashlib.sha256(checksums.encode()).hexdigest()[:32], len(files), reach)
-
-
-NO_INPUTS = Inputs.of([])
-
-
-class Made(NamedTuple):
-    inputs: str
-    code: str | None
-    partial: bool
-    rows: int
-    made_ns: int
-    sha256: str | None
-    reach: dict[str, int]
-
-    def misses(self, present: Inputs) -> bool:
-        """Whether messages were sealed that it does not count."""
-        return any(last > self.reach.get(store, 0) for store, last in present.reach.items())
 
 
 def _check_name(name: str) -> None:
@@ -78,7 +46,16 @@ def _count_rows(parquet: bytes) -> int:
         raise InvalidRequestError(f"The body is not a Parquet file: {error}") from None
 
 
+def _made(row: list[Any]) -> Made:
+    inputs, code, partial, rows, made_ns, topics, sha256, reach = row
+    topics = Patterns.parse(codec.from_json(topics, list[str]))
+    reach = codec.from_json(reach, dict[str, int])
+    return Made(inputs, code, bool(partial), rows, made_ns, topics, sha256, reach)
+
+
 class Reports:
+    """`visible` limits a caller to the reports that were made from those topics alone."""
+
     def __init__(self, root: Path, state: State, log: Log) -> None:
         self._folder = root / "reports"
         self._state = state
@@ -93,24 +70,22 @@ class Reports:
             for name, code, topics in state.read(SQL["rollups"])
         }
         self.made = {
-            (name, date.fromisoformat(day)): Made(
-                inputs, code, bool(partial), rows, ns, sha, codec.from_json(reach, dict[str, int])
-            )
-            for name, day, inputs, code, partial, rows, ns, sha, reach in state.read(SQL["reports"])
+            (name, date.fromisoformat(day)): _made(row)
+            for name, day, *row in state.read(SQL["reports"])
         }
+        self._arriving: dict[tuple[str, date], Made] = {}
+        """The record of the report that is being written."""
         log.rewriter.on_remove.append(self._note_erasure)
 
     def _note_erasure(self, day: date, topic_ids: Ints) -> None:
         """The digest cannot tell, since retention changes it too."""
         journal, rows = self._log.journal, []
-        for name in [name for name, made_day in self.made if made_day == day]:
-            made = self.made[name, day]
-            if (
-                made.inputs != ERASED
-                and journal.topics.matching(self._topics(name))[topic_ids].any()
-            ):
-                self.made[name, day] = made._replace(inputs=ERASED)
-                rows.append((ERASED, name, day.isoformat()))
+        for records in (self.made, self._arriving):
+            for key, made in records.items():
+                stands = key[1] == day and not made.erased
+                if stands and journal.topics.matching(made.topics)[topic_ids].any():
+                    records[key] = made._replace(inputs=ERASED)
+                    rows.append((ERASED, key[0], day.isoformat()))
         if rows:
             journal.defer(object(), lambda state: state.executemany(SQL["set_inputs"], rows))
 
@@ -119,7 +94,7 @@ class Reports:
         named = {rollup.name: rollup for rollup in rollups}
         for rollup in rollups:
             _check_name(rollup.name)
-            Patterns.parse(rollup.topics)
+            check_topics(rollup.topics)
         rows = [(r.name, r.code, codec.to_json(r.topics)) for r in named.values()]
 
         def change(connection: sqlite3.Connection) -> None:
@@ -129,43 +104,48 @@ class Reports:
         self._state.write(change)
         self.rollups = named
 
-    def _topics(self, name: str) -> Patterns:
-        return Patterns.parse(self.rollups.get(name, RollupInfo(name)).topics)
+    def _rollup(self, name: str) -> RollupInfo:
+        return self.rollups.get(name) or RollupInfo(name)
 
-    def _inputs(self, name: str, day: date | None = None) -> dict[date, Inputs]:
+    def _sealed(self, topics: Patterns, day: date | None = None) -> dict[date, list[File]]:
         def chosen(file: File) -> bool:
-            return bool(file.contents.sha256) and not file.store.system and day in (None, file.day)
+            return bool(file.contents.sha256) and day in (None, file.day)
 
-        by_day = groupby(self._log.files(self._topics(name), chosen), attrgetter("day"))
-        return {day: Inputs.of(list(files)) for day, files in by_day}
+        by_day = groupby(self._log.files(topics, chosen), attrgetter("day"))
+        return {day: list(files) for day, files in by_day}
 
-    def _info(self, name: str, day: date, present: Inputs) -> ReportInfo:
-        thinned = self._log.thinned.any(day, self._topics(name))
+    def shown(self, name: str, day: date, visible: Patterns | None) -> bool:
+        made = self.made.get((name, day))
+        return made is not None and covers_all(visible, made.topics)
+
+    def _info(
+        self, name: str, day: date, present: Inputs, visible: Patterns | None = None
+    ) -> ReportInfo:
+        thinned = self._log.thinned.any(day, present.topics)
         info = ReportInfo(name, day, "pending", present.digest, present.files, thinned)
-        if (made := self.made.get((name, day))) and (name, day) not in self.damaged:
-            info.rows, info.made_time = made.rows, Time(made.made_ns)
-            info.erased = made.inputs == ERASED
-            if not (rollup := self.rollups.get(name)):
-                outdated = False
-            elif thinned:
-                # Making it again would lose what has expired, so new code is no reason.
-                outdated = made.misses(present) or info.erased
-            else:
-                outdated = made.inputs != present.digest or rollup.code not in (None, made.code)
+        if self.shown(name, day, visible) and (name, day) not in self.damaged:
+            made, rollup = self.made[name, day], self.rollups.get(name)
+            info.rows, info.made_time, info.erased = made.rows, Time(made.made_ns), made.erased
             info.needs_force = thinned and not (made.partial or (rollup and made.misses(present)))
-            if not outdated:
+            if not (rollup and made.outdated(rollup, present, thinned)):
                 info.state = "partial" if made.partial else "done"
         return info
 
-    def all(self) -> list[ReportInfo]:
+    def all(self, visible: Patterns | None = None) -> list[ReportInfo]:
+        """The days that are made and, of each rollup that reads only `visible`, those to make."""
         made_days = defaultdict(set)
         for name, day in self.made:
-            made_days[name].add(day)
+            if self.shown(name, day, visible):
+                made_days[name].add(day)
         infos = []
         for name in sorted(self.rollups.keys() | made_days.keys()):
-            inputs = self._inputs(name) if name in self.rollups else {}
-            days = sorted(inputs.keys() | made_days[name])
-            infos += [self._info(name, day, inputs.get(day, NO_INPUTS)) for day in days]
+            topics = Patterns.parse(self._rollup(name).topics)
+            sealed = self._sealed(topics) if name in self.rollups else {}
+            days = made_days[name].union(sealed if covers_all(visible, topics) else ())
+            infos += [
+                self._info(name, day, Inputs.of(topics, sealed.get(day, [])), visible)
+                for day in sorted(days)
+            ]
         return infos
 
     def path(self, name: str, day: date) -> Path:
@@ -209,41 +189,61 @@ class Reports:
         force: bool = False,
     ) -> ReportInfo:
         """`inputs` and `code` say what it was made from; unset, they are the present ones."""
-        path = self.path(name, day)
+        _check_name(name)
         rows = self._thread.run(_count_rows, parquet)
         sha256 = self._thread.run(hashlib.sha256, parquet).hexdigest()
         with self.lock:
-            present = self._inputs(name, day).get(day, NO_INPUTS)
+            rollup = self._rollup(name)
+            topics = Patterns.parse(rollup.topics)
+            present = Inputs.of(topics, self._sealed(topics, day).get(day, []))
             old = self._info(name, day, present)
             if old.needs_force and not force:
                 raise ConflictError(
                     f"Retention has removed messages that the report {name!r} for {day} was made "
                     "from, so the new one is partial. Force it to replace the complete one."
                 )
+            inputs, code = inputs or present.digest, code or rollup.code
             made = Made(
-                inputs=inputs or present.digest,
-                code=code or self.rollups.get(name, RollupInfo(name)).code,
+                inputs=inputs,
+                code=code,
                 partial=old.thinned,
                 rows=rows,
                 made_ns=self._log.journal.now()[0],
+                topics=topics_read(rollup, present, inputs, code),
                 sha256=sha256,
-                reach=present.reach if inputs in (None, present.digest) else {},
+                reach=present.reach if inputs == present.digest else {},
             )
-            # Until the new file and its record agree, a crash leaves the day pending.
-            self._state.execute(SQL["outdate_report"], (name, day.isoformat(), made.partial))
-            if before := self.made.get((name, day)):
-                self.made[name, day] = before._replace(inputs="", reach={}, sha256=None)
-            try:
-                self._thread.run(disk.write, path, parquet)
-            except OSError as error:
-                raise disk.failure(error) from error
-            if before and self.made[name, day].inputs == ERASED:  # While the file was written.
-                made = made._replace(inputs=ERASED)
-            record = (name, day.isoformat(), *made[:-1], codec.to_json(made.reach))
-            self._state.execute(SQL["save_report"], record)
-            self.made[name, day] = made
-            self.damaged.pop((name, day), None)
+            self._replace(name, day, made, parquet)
         return self._info(name, day, present)
+
+    def _replace(self, name: str, day: date, made: Made, parquet: bytes) -> None:
+        """Each record is read anew after a wait, since an erasure may have marked it."""
+        key = (name, day)
+        self._arriving[key] = made
+        try:
+            if key in self.made:
+                self._save(name, day, self.made[key].giving_way_to(made))
+                self.made[key] = self.made[key].giving_way_to(made)
+            self._thread.run(disk.write, self.path(name, day), parquet)
+            self._save(name, day, self._arriving[key])
+            self.made[key] = self._arriving[key]
+            self.damaged.pop(key, None)
+        except OSError as error:
+            raise disk.failure(error) from error
+        finally:
+            del self._arriving[key]
+
+    def _save(self, name: str, day: date, made: Made) -> None:
+        key = (name, day.isoformat())
+        run = (made.inputs, made.code, made.partial, made.rows, made.made_ns)
+
+        def change(connection: sqlite3.Connection) -> None:
+            connection.execute(
+                SQL["save_report"], (*key, *run, made.sha256, codec.to_json(made.reach))
+            )
+            connection.execute(SQL["set_topics"], (codec.to_json(made.topics.texts()), *key))
+
+        self._state.write(change)
 
     def delete(self, name: str, day: date) -> None:
         with self.lock:

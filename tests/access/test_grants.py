@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bus_core.access.grants import covers, parse_grants
+from bus_core.access.grants import parse_grants
+from bus_core.covering import covers
 from bus_core.errors import BusError
 from bus_core.patterns import parse_pattern
 

@@ -1,14 +1,17 @@
 """A token's patterns hold on every way to a message."""
 
-import io
+from datetime import date
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import gevent
 import pytest
 
-from bus_core import wire
+from bus_core import disk, wire
+from bus_core.query.report_tables import ReportTables
+from tests.reports.test_reports import declare, listed, parquet, put
 
 SUBSCRIPTIONS = "/v1/subscriptions"
+REPORT = "/v1/reports/r/2027-01-02"
+NARROW, WIDE = {"name": "r", "topics": ["pub.*"]}, {"name": "r"}
 STORES = [{"name": "mixed", "topics": ["pub.mixed", "secret.mixed"]}]
 
 
@@ -20,8 +23,7 @@ def kill_all(bus, name):
 
 
 def put_report(bus, name):
-    pq.write_table(pa.table({"n": [1]}), parquet := io.BytesIO())
-    bus.call("PUT", f"/v1/reports/{name}/2027-01-02", parquet.getvalue(), code="1")
+    put(bus, 1, name=name, code="1")
 
 
 @pytest.fixture
@@ -50,8 +52,8 @@ def test_a_wildcard_gives_what_the_token_may_read_and_a_forbidden_name_is_refuse
     for name in ("secret.a", "secret.none", "!dead/secret-work"):
         reader.get("/v1/messages", 403, topic=name)
         reader.get("/v1/topics", 403, topic=name)
-    listed = reader.get("/v1/topics", topic=["*", "!*"])
-    assert ([t["topic"] for t in listed["topics"]], listed["total"]) == (PUBLIC[:2], 2)
+    found = reader.get("/v1/topics", topic=["*", "!*"])
+    assert ([t["topic"] for t in found["topics"]], found["total"]) == (PUBLIC[:2], 2)
 
 
 def test_events_and_downloads_by_seq_hold_only_what_the_token_may_read(holder):
@@ -122,14 +124,26 @@ def test_a_forbidden_publish_stores_nothing_and_tells_nothing(holder):
     assert reader.texts() == before
 
 
-def test_two_tokens_with_one_producer_name_do_not_meet(holder):
+@pytest.mark.parametrize("name", ["p", "lasting:p"])
+def test_two_tokens_with_one_producer_name_do_not_meet(holder, name):
     first, second = holder("publish"), holder("publish:pub.*")
     answers = [
-        sender.call("POST", "/v1/messages", [{"topic": "pub.a"}], producer="p", batch=batch)
+        sender.call("POST", "/v1/messages", [{"topic": "pub.a"}], producer=name, batch=batch)
         for sender, batch in ((first, 7), (second, 1), (second, 7), (first, 7))
     ]
     assert len({answer["first_seq"] for answer in answers[:3]}) == 3
     assert answers[3] == answers[0]
+
+
+@pytest.mark.parametrize(("name", "shared"), [("p", False), ("0123456789abcdef" * 2, True)])
+def test_a_lasting_producer_outlasts_a_week_and_a_random_one_its_token(bus, holder, name, shared):
+    def send(sender):
+        query = {"producer": f"lasting:{name}", "batch": 1}
+        return sender.call("POST", "/v1/messages", [{"topic": "pub.a"}], **query)
+
+    answer = send(first := holder("publish"))
+    bus.tick(8 * 86400)
+    assert (send(first) == answer, send(holder("publish")) == answer) == (True, shared)
 
 
 def test_a_subscription_is_open_only_to_a_token_that_may_consume_all_it_can_match(holder):
@@ -176,13 +190,86 @@ def test_an_admin_of_some_topics_erases_those_alone_and_takes_no_backup(holder):
     assert admin.call("DELETE", "/v1/topics/pub.a")["count"] == 2
 
 
-@pytest.mark.parametrize("codes", [("1", "2"), (None, None)])
+@pytest.mark.parametrize("codes", [("1", "2"), ("1", "1"), (None, None)])
 def test_narrowing_a_rollup_does_not_show_what_it_made_from_other_topics(bus, holder, codes):
     bus.call("PUT", "/v1/rollups", {"rollups": [{"name": "r", "code": codes[0]}]})
-    pq.write_table(pa.table({"topic": ["secret.a"]}), parquet := io.BytesIO())
-    bus.call("PUT", "/v1/reports/r/2027-01-02", parquet.getvalue())
+    put(bus, 1, name="r")
     narrowed = {"name": "r", "code": codes[1], "topics": ["pub.*"]}
     bus.call("PUT", "/v1/rollups", {"rollups": [narrowed]})
+    bus.crash()
     limited = holder("read:pub.*", "sql:pub.*")
     limited.get("/v1/reports/r/2027-01-02", 404)
     limited.call("POST", "/v1/sql", {"sql": "FROM reports.r"}, 400)
+    [day] = limited.get("/v1/reports")["reports"]
+    assert (day["state"], day["rows"], day["made_time"]) == ("pending", None, None)
+
+
+def test_a_run_that_began_before_its_rollup_was_narrowed_stays_hidden(bus, holder):
+    bus.call("POST", "/v1/erase", {"topics": ["secret.a"]})  # Both now read the same files.
+    declare(bus, WIDE)
+    [planned] = listed(bus)
+    declare(bus, NARROW)
+    assert put(bus, 1, name="r", inputs=planned["inputs"])["state"] == "pending"
+    holder("read:pub.*").get(REPORT, 404)
+
+
+def test_a_limited_token_sees_the_days_to_make_and_keeps_the_reports_of_its_topics(bus, holder):
+    declare(bus, NARROW, {"name": "wide"})
+    bus.http.environ_base["HTTP_AUTHORIZATION"] = holder("pipeline").headers["Authorization"]
+    reader = holder("read:pub.*")
+
+    def seen():
+        return [(each["name"], each["state"]) for each in reader.get("/v1/reports")["reports"]]
+
+    assert seen() == [("r", "pending")]
+    put(bus, 1, name="r")
+    assert seen() == [("r", "done")]
+    for rollups in ([NARROW | {"code": "new"}], [WIDE], []):
+        declare(bus, *rollups)
+        assert seen() == [("r", "pending" if rollups else "done")]
+        reader.get(REPORT)
+
+
+def test_a_wider_report_is_hidden_if_a_crash_leaves_it_under_the_old_record(
+    bus, holder, monkeypatch
+):
+    def write_and_fail(*arguments, write=disk.write):
+        write(*arguments)
+        raise OSError("no luck")
+
+    declare(bus, NARROW)
+    put(bus, 1, name="r")
+    declare(bus, WIDE)
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "write", write_and_fail)
+        put(bus, 2, name="r", status=503)
+    bus.crash()
+    holder("read:pub.*").get(REPORT, 404)
+
+
+def test_a_wider_report_is_hidden_from_a_download_that_waited_for_it(bus, holder):
+    declare(bus, NARROW)
+    put(bus, 1, name="r")
+    declare(bus, WIDE)
+    reader, reports = holder("read:pub.*"), bus.core.reports
+    with reports.lock:
+        replacing = gevent.spawn(reports.put, "r", date(2027, 1, 2), parquet(2))
+        while not reports.lock.linkcount():
+            gevent.sleep(0.01)
+        downloading = gevent.spawn(reader.get, REPORT, 404)
+        while reports.lock.linkcount() < 2:
+            gevent.sleep(0.01)
+    gevent.joinall([replacing, downloading], raise_error=True)
+
+
+def test_a_wider_report_is_hidden_from_a_query_that_was_running(bus, holder, monkeypatch):
+    def replace_after(*arguments, verify=ReportTables.verify):
+        verify(*arguments)
+        bus.core.reports.put("r", date(2027, 1, 2), parquet(2))
+
+    declare(bus, NARROW)
+    put(bus, 1, name="r")
+    declare(bus, WIDE)
+    monkeypatch.setattr(ReportTables, "verify", replace_after)
+    refusal = holder("sql:pub.*").call("POST", "/v1/sql", {"sql": "FROM reports.r"}, 400)
+    assert "There is no report" in refusal["detail"]

@@ -59,6 +59,10 @@ def test_columns_that_share_a_name_are_both_kept(filled):
     assert filled.core.sql.run("SELECT 1 AS a, 'x' AS a").table.num_columns == 2
 
 
+def test_a_lone_null_is_a_row_of_csv(filled):
+    assert as_csv(filled, "SELECT unnest([1, NULL, 3]) AS n") == [["n"], ["1"], [""], ["3"]]
+
+
 def test_a_spreadsheet_runs_nothing_in_csv(filled):
     formulas = ["=1+1", "+1", "-1+1", "@SUM(1)", "\t=1", "\r=1", "  =1", '=A1,"x"']
     cells = ", ".join(map(literal, formulas))

@@ -1,6 +1,10 @@
+import json
+
 import gevent
 import pytest
 
+from bus_core import wire
+from bus_core.patterns import Patterns
 from tests.harness import is_running
 from tests.query.asking import SLOW, ask, children, column, rows, start
 
@@ -32,6 +36,27 @@ def test_memory_is_limited_and_the_next_query_runs(open_bus):
     ):
         assert "sql_memory" in ask(bus, query, 400)["detail"]
     assert rows(bus, "SELECT 1") == [[1]]
+
+
+def test_large_messages_among_small_ones_give_a_cut_result(open_bus):
+    bus = open_bus(sql_memory="512MiB", sql_timeout="3min")
+    bus.batch(
+        [{"topic": "a.other", "text": ""}] + [{"topic": "a", "data": n} for n in range(29_999)]
+    )
+    for _ in range(40):
+        bus.publish("a", b'"%s"' % (b"x" * ((16 << 20) - 2)))
+    for query in ("FROM messages", "FROM messages WHERE seq > 30030 LIMIT 99"):
+        answer = ask(bus, query)
+        seqs = [row[0] for row in answer["rows"]]
+        assert (answer["truncated"], len(answer["rows"][-1][-1])) == (True, (16 << 20) - 2)
+        assert seqs == list(range(seqs[0], seqs[-1] + 1))
+    bus.rotate()
+    query = "SELECT seq, data FROM messages"
+    limited = bus.core.sql.run(query, visible=Patterns.parse(["a"]), form=wire.JSON)
+    seqs = [row[0] for row in json.loads(limited.body)["rows"]]
+    assert (limited.truncated, seqs[:30_000]) == (True, list(range(2, 30_002)))
+    whole = "SELECT count(*), sum(length(data::VARCHAR) = size) FROM messages WHERE size > 0"
+    assert rows(bus, whole) == [[30_039, 30_039]]
 
 
 def test_a_query_holds_up_an_erasure_no_longer_than_its_time_limit(open_bus):

@@ -166,7 +166,7 @@ def test_a_report_is_a_table_of_all_its_days(filled):
         ["2027-01-01", 2, None],
         ["2027-01-02", 4, "x"],
     ]
-    assert rows(filled, "FROM reports.everything") == [["its own"]]
+    assert rows(filled, "FROM reports.everything") == [["its own", "2027-01-02"]]
     assert "everything, sales" in ask(filled, "FROM reports.nothing", 400)["detail"]
 
 
@@ -251,6 +251,14 @@ def test_a_report_with_a_changed_byte_is_an_error(bus):
     path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
     assert "'sales' for 2027-01-01 is damaged" in ask(bus, "FROM reports.sales", 500)["detail"]
     assert bus.call("GET", "/v1/sql/tables")["tables"][-1]["columns"] == []
+
+
+def test_a_report_whose_days_do_not_combine_leaves_the_other_tables_listed(bus):
+    put_report(bus, "mixed", "2027-01-01", a=[{"b": 1}])
+    put_report(bus, "mixed", "2027-01-02", a=[[1]])
+    tables = bus.call("GET", "/v1/sql/tables")["tables"]
+    assert [table["name"] for table in tables] == ["messages", "system_messages", "reports.mixed"]
+    ask(bus, "FROM reports.mixed", 400)
 
 
 def test_a_reports_own_columns_do_not_change_its_days(bus):

@@ -1,5 +1,7 @@
 import io
+import threading
 
+import gevent
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -68,6 +70,43 @@ def test_new_code_makes_a_report_pending(bus):
     assert state(bus) == "pending"
     assert put(bus, 1, code="1")["state"] == "pending"
     assert put(bus, 1, code="2")["state"] == "done"
+
+
+def test_other_topics_make_a_report_pending_even_with_the_same_code_and_files(bus):
+    seal(bus, "shop.a", "shop.b")
+    put(bus, 2)
+    declare(bus, {"name": "traffic", "topics": ["shop.a"]})
+    assert state(bus) == "pending"
+
+
+def test_an_erasure_marks_the_reports_that_read_its_topic_whatever_is_declared_now(bus):
+    declare(bus, {"name": "traffic"}, {"name": "mine", "topics": ["a"]})
+    seal(bus, "a", "b")
+    put(bus, 2)
+    put(bus, 1, name="mine")
+    declare(bus, {"name": "traffic", "topics": ["a"]})
+    bus.call("POST", "/v1/erase", {"key": "b"})
+    assert {each["name"]: each["erased"] for each in listed(bus)} == {
+        "mine": False,
+        "traffic": True,
+    }
+
+
+def test_an_erasure_marks_a_report_that_is_being_written(bus, monkeypatch):
+    def write_late(*arguments, write=disk.write):
+        writing.set()
+        assert erased.wait(30)
+        write(*arguments)
+
+    seal(bus, "a", "b")
+    writing, erased = threading.Event(), threading.Event()
+    monkeypatch.setattr(disk, "write", write_late)
+    putting = gevent.spawn(put, bus, 2)
+    while not writing.is_set():
+        gevent.sleep(0.01)
+    bus.call("POST", "/v1/erase", {"key": "b"})
+    erased.set()
+    assert putting.get()["erased"]
 
 
 def test_a_rollup_is_pending_only_for_files_of_its_topics(bus):
@@ -166,18 +205,21 @@ def test_the_reports_of_a_removed_rollup_are_kept(bus):
     assert (state(bus), get(bus)) == ("done", [1])
 
 
-def test_a_failed_write_keeps_the_old_report(bus, monkeypatch):
+@pytest.mark.parametrize("erased", [False, True])
+def test_a_failed_write_keeps_the_old_report(bus, monkeypatch, erased):
     def fail(*_):
         raise OSError("no luck")
 
     seal(bus, "a")
     put(bus, 1)
+    if erased:
+        bus.call("POST", "/v1/erase", {"key": "a"})
     with monkeypatch.context() as patch:
         patch.setattr(disk, "replace", fail)
         put(bus, 2, status=503)
     assert get(bus) == [1]
     bus.crash()
-    assert (state(bus), get(bus)) == ("pending", [1])
+    assert (state(bus), get(bus), listed(bus)[0]["erased"]) == ("pending", [1], erased)
 
 
 def test_a_deleted_report_is_pending_again(bus):
@@ -205,6 +247,6 @@ def test_bad_input_is_refused_and_changes_nothing(bus):
     for name in ("Traffic", "a.b", "a%0A", "a" * 64):
         put(bus, 2, name=name, status=400)
     put(bus, 2, day="2027-02-30", status=400)
-    for rollup in ({"name": "a\n"}, {"name": "a", "topics": ["re:("]}):
+    for rollup in ({"name": "a\n"}, *({"name": "a", "topics": [t]} for t in ("re:(", "!*"))):
         declare(bus, rollup, status=400)
     assert (get(bus), list(states(bus))) == ([1], [("traffic", DAY)])

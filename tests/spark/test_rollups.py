@@ -106,6 +106,7 @@ def test_a_broken_rollup_fails_alone_and_names_its_file_and_cause(roll, server, 
         "twice.sql": ("-- topics: *\nSELECT seq, seq FROM messages", "two columns named 'seq'"),
         "silent.sql": ("SELECT 1", "-- topics: *"),
         "field.sql": ("-- topics: *\n-- fields: a MONEY\nSELECT a FROM messages", "a MONEY"),
+        "dead.sql": ("-- topics: !dead/*\nSELECT 1", "system_messages"),
         "traffic.sql": (COUNT, "same name"),
         "1st.sql": (COUNT, "name is a letter"),
     }
@@ -156,6 +157,20 @@ def found(folder, name, content):
 def test_a_sql_rollup_reads_the_columns_that_it_may_use(folder, sql, columns):
     read = found(folder, "a.sql", f"-- topics: *\n{sql}".encode()).options["columns"]
     assert read == columns if columns else "payload" in read and "day" in read
+
+
+def test_a_functions_code_changes_with_what_it_declares(folder, monkeypatch):
+    (folder / "by_variable.py").write_text(
+        "import os\nfrom bus_core.spark_jobs import rollup\n"
+        "@rollup(topics='a', tags=os.environ['WANTED'])\ndef same(messages): return messages\n"
+    )
+    settings = Settings(rollup_folder=str(folder), rollup_functions=("by_variable:same",))
+    codes = set()
+    for tag in ("region:eu", "region:us"):
+        monkeypatch.setenv("WANTED", tag)
+        monkeypatch.delitem(sys.modules, "by_variable", raising=False)
+        codes.add(find_rollups(settings, "+00:00")[-1].code)
+    assert len(codes) == 2
 
 
 def test_a_file_as_a_windows_editor_saves_it_is_the_same_rollup(folder):

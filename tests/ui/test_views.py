@@ -9,7 +9,8 @@ from bus_core.web.ui.pages import PAGES
 from bus_core.web.ui.views import messages
 
 from bus_core.statements import statements
-from tests.query.asking import put_report
+from tests.access.test_topics import kill_all
+from tests.query.asking import children, column, put_report
 
 
 def get(bus, path, status=200, **query):
@@ -111,3 +112,37 @@ def test_a_report_with_its_own_day_column_shows_the_chosen_days_rows(bus):
     for day, shown in (("2027-01-01", {"Friday"}), ("all", {"Friday", "Saturday"})):
         page = get(bus, "/ui/reports", name="weekly", day=day)
         assert set(re.findall("Friday|Saturday", page)) == shown
+
+
+@pytest.mark.parametrize("own", [(), ("day",), ("Day", "report_day")])
+def test_open_in_sql_gives_the_rows_that_the_reports_page_shows(bus, own):
+    put_report(bus, "r", "2027-01-01", n=[1])
+    put_report(bus, "r", "2027-01-02", n=[2], **{name: ["Friday"] for name in own})
+    for day, shown in (("2027-01-01", [1]), ("2027-01-02", [2]), ("all", [1, 2])):
+        link = re.search(r'"([^"]*)">Open in SQL', get(bus, "/ui/reports", name="r", day=day))[1]
+        query = re.search(r">\n(.*)</textarea>", get(bus, html.unescape(link)))[1]
+        assert column(bus, f"SELECT n FROM ({html.unescape(query)}) ORDER BY n") == shown
+
+
+def test_the_process_for_queries_starts_with_the_first_page_and_not_before(bus):
+    bus.publish("a")
+    bus.read()
+    assert children(bus) == []
+    for path in ("/", "/ui/topics"):
+        get(bus, path)
+    [child] = children(bus)
+    assert (column(bus, "SELECT topic FROM messages"), children(bus)) == (["a"], [child])
+
+
+def test_resending_a_dead_or_redriven_letter_offers_its_original_topic(bus):
+    def offered(pattern):
+        [letter] = bus.read(topic=pattern)
+        page = get(bus, "/ui/publish", resend=letter["seq"])
+        return re.search(r'name="topic"[^>]* value="([^"]*)"', page)[1], "bus.seq" in page
+
+    bus.publish("orders")
+    bus.call("PUT", "/v1/subscriptions/work", {})
+    kill_all(bus, "work")
+    assert offered("!dead/*") == ("orders", False)
+    bus.call("POST", "/v1/subscriptions/work/redrive")
+    assert offered("!redriven/*") == ("orders", False)

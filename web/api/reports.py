@@ -40,8 +40,8 @@ def put_report(bus: Bus, query: ReportQuery, name: str, day: date) -> ReportInfo
 @route("GET", "/v1/reports/<name>/<day>", "read", gives={wire.PARQUET: bytes})
 def download_report(bus: Bus, caller: Caller, name: str, day: date) -> Response:
     """Downloads a day's report."""
+    bus.reports.examine(name, day)  # First, since the report may be replaced while it waits.
     sight.require_report(bus, caller, name, day)
-    bus.reports.examine(name, day)
     bus.reports.check(name, day)
     return download(bus.reports.find(name, day), f"{name}.{day}.parquet", wire.PARQUET)
 

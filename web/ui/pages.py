@@ -38,7 +38,9 @@ class Page:
 
         def dispatch(**in_path: str) -> Response:
             environ = request.environ
-            return compressed(environ, self.view(bus, **arguments(environ, hints, in_path)))
+            response = self.view(bus, **arguments(environ, hints, in_path))
+            bus.sql.workers.warm()  # So that Reports and SQL need not wait for it.
+            return compressed(environ, response)
 
         return dispatch
 

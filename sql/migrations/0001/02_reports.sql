@@ -15,6 +15,7 @@ CREATE TABLE reports (
     partial INTEGER NOT NULL,
     rows    INTEGER NOT NULL,
     made_ns INTEGER NOT NULL,
+    topics  TEXT NOT NULL DEFAULT '["*"]',  -- JSON: the patterns that its rollup read
     sha256  TEXT,           -- NULL while the file is being replaced
     reach   TEXT NOT NULL,  -- JSON: the last seq that it counts, by store
     PRIMARY KEY (name, day)

@@ -10,9 +10,10 @@ from bus_core import wire
 from bus_core.access import consuming
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
+from bus_core.log.eraser import ORIGIN_TAG
 from bus_core.log.recent import as_messages
 from bus_core.message import Draft, Message
-from bus_core.subscriptions.letters import DEAD
+from bus_core.subscriptions.letters import DEAD, REDRIVEN
 from bus_core.times import format_time
 
 from .. import payloads
@@ -52,10 +53,10 @@ def _editable(payload: bytes) -> Editable:
 
 
 def _draft(message: Message) -> Draft:
-    """With no id, which would make it a duplicate. A dead letter gives its original."""
+    """With no id, which would make it a duplicate. A letter gives its original."""
     topic, tags = message.topic, message.tags
-    if topic.startswith(DEAD):
-        topic = tags["bus.topic"]
+    if topic.startswith((DEAD, REDRIVEN)):
+        topic = tags[ORIGIN_TAG]
         tags = {name: value for name, value in tags.items() if not name.startswith("bus.")}
     event_time = None if message.event_ns is None else format_time(message.event_ns)
     return Draft(

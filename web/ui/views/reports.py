@@ -36,11 +36,10 @@ def reports(bus: Bus, caller: Caller, query: ReportQuery) -> Response:
     shown: dict[str, object] = {"names": names, "name": name, "days": days, "day": day}
     if day not in made and not (made and day == "all"):
         return render("reports.html", **shown, table=None)
-    # A day is chosen by its file, since a report may have a `day` column that means something else.
+    # A day is chosen by its file, so that other days' columns, damage and size do not count.
     rows, chosen = SQL["report_rows"].format(name=name), None if day == "all" else days[day].day
-    sql = f"{rows} WHERE day = '{chosen}'" if chosen else rows
     table = query_rows(bus, rows, "read", TABLE_ROWS, chosen)
     measures = [column.name for column in table.columns if column.numeric]
     measure = query.measure if query.measure in measures else next(iter(measures), None)
     drawn = chart(bus, rows, chosen, table.columns, measure) if measure else None
-    return render("reports.html", **shown, table=table, sql=sql, measures=measures, chart=drawn)
+    return render("reports.html", **shown, table=table, measures=measures, chart=drawn)
