@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from bus_core.web.logins import LOGIN_SECONDS
+from bus_core.web.logins import LOGIN_SECONDS, MOST_LOGINS
 from bus_core.web.ui.pages import PAGES
 
 from bus_core.access import keyring
@@ -48,6 +48,19 @@ def test_a_login_ends(bus, holder, clock, end):
     else:
         clock.advance(LOGIN_SECONDS + 1)
     assert kept.get("/v1/topics", headers={"Cookie": cookie}).status_code == 401
+
+
+def test_too_many_logins_end_that_tokens_oldest_and_no_other(bus, holder):
+    browser = bus.http.application.test_client(use_cookies=False)
+
+    def cookie(secret):
+        answer = browser.post("/ui/login", data={"token": secret}, headers=OWN)
+        return {"Cookie": answer.headers["Set-Cookie"].split(";")[0]}
+
+    quiet, busy = cookie(holder("read").secret), holder("read").secret
+    oldest, second, *_ = (cookie(busy) for _ in range(MOST_LOGINS + 1))
+    answers = [browser.get("/v1/topics", headers=each) for each in (quiet, oldest, second)]
+    assert [answer.status_code for answer in answers] == [200, 401, 200]
 
 
 def test_a_login_serves_the_buss_own_pages_alone(open_bus):
