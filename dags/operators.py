@@ -138,7 +138,7 @@ class BusRollupOperator(BaseOperator):
         last_lines: deque[str] = deque(maxlen=_LINES_IN_ERROR)
         # It stays in the task's process group, which Airflow signals to stop a task.
         with subprocess.Popen(
-            [sys.executable, "-u", "-m", "bus_core", *arguments],
+            [sys.executable, "-u", "-P", "-m", "bus_core", *arguments],
             env=os.environ | BusHook(self.conn_id).environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -9,9 +9,9 @@ import time
 from base64 import urlsafe_b64encode
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
-from bus_core import disk
+from bus_core import codec, disk
+from bus_core.reports.pipeline_state import FOLDER, LOCK_FILE, STATE_FILE, PipelineState, Stage
 
 USER = "admin"
 LOG_DAYS = 14
@@ -54,11 +54,12 @@ def _starting_values() -> dict[str, dict[str, str]]:
 
 class Home:
     def __init__(self, store_root: Path) -> None:
-        self.path = store_root / "airflow"
+        self.path = store_root / FOLDER
         self.logs = self.path / "logs"
         self.dags = self.path / "dags"
         self.passwords = self.path / "simple_auth_manager_passwords.json.generated"
-        self._state = self.path / "pipeline.json"
+        self.lock = store_root / LOCK_FILE
+        self._state = store_root / STATE_FILE
 
     def configure(self, port: int) -> None:
         """Keeps what the user has changed in airflow.cfg, except where Airflow listens."""
@@ -92,14 +93,10 @@ class Home:
         direct = f"{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')},127.0.0.1"
         return inherited | {"AIRFLOW_HOME": str(self.path), "no_proxy": direct.lstrip(",")}
 
-    def set_state(
-        self, state: Literal["starting", "running", "failed"], url: str, detail: str
-    ) -> None:
+    def set_state(self, state: Stage, url: str, detail: str) -> None:
         """For the admin UI. A full disk must not stop the pipeline's supervision."""
         with suppress(OSError):
-            disk.write(
-                self._state, json.dumps({"state": state, "url": url, "detail": detail}).encode()
-            )
+            disk.write(self._state, codec.to_json(PipelineState(state, url, detail)))
 
     def clear_state(self) -> None:
         self._state.unlink(missing_ok=True)

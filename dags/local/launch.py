@@ -56,7 +56,7 @@ def airflow_beside(settings: Settings, config: Path | None) -> Iterator[str]:
     home, token = Home(settings.root), new_secret()
     listening, held_open = os.pipe()
     supervisor = subprocess.Popen(
-        [sys.executable, "-m", f"{__package__}.supervisor"],
+        [sys.executable, "-P", "-m", f"{__package__}.supervisor"],
         stdin=listening,
         env=_environment(settings, config, token),
         start_new_session=True,

@@ -105,7 +105,7 @@ class Supervisor:
         _wait_for_server(self._settings)
         _say(banner.bus_is_up(self._settings))
         disk.make_folder(self._home.path)
-        with (self._home.path / "lock").open("w") as lock:
+        with self._home.lock.open("w") as lock:
             # The supervisor of a killed `bus up` may still be stopping its Airflow.
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:

@@ -13,6 +13,7 @@ from bus_core.dags.local.home import LOG_DAYS, Home
 
 from bus_core.access import keyring
 from bus_core.errors import UnauthorizedError
+from bus_core.reports.pipeline_state import pipeline_state
 from tests.dags.pipeline import SLOW, Up, need_pipeline
 from tests.harness import BUS, is_running, wait_until
 
@@ -32,6 +33,7 @@ def test_the_bus_serves_before_airflow_does_and_a_signal_stops_both(up, number):
         assert bus.publish("early", "bird").topic_seq == 1
     wait_until(lambda: up.running("migrate"), SLOW)
     assert (up.pipeline["state"], up.pipeline["url"]) == ("starting", up.airflow_url)
+    assert pipeline_state(up.root).state == "starting"
     family = up.family()
 
     up.process.send_signal(number)
@@ -52,6 +54,13 @@ def test_airflow_has_a_token_that_holds_once_the_bus_needs_one(up):
         with pytest.raises(UnauthorizedError):
             anyone.rotate()
         assert len(pipeline.rotate()) == 1
+
+
+def test_a_python_file_in_the_working_folder_is_not_taken_for_a_library(up, tmp_path, monkeypatch):
+    (tmp_path / "secrets.py").write_text("raise SystemExit('not the standard library')")
+    monkeypatch.chdir(tmp_path)
+    up.command.insert(1, "-P")  # As the `bus` script runs.
+    up.start().wait_for("starting")
 
 
 def test_the_printed_curl_lines_publish_and_read(up):
@@ -126,6 +135,13 @@ def test_edits_to_airflow_cfg_and_the_password_are_kept_but_it_stays_on_loopback
     assert file.read_text() == edited.replace(":1234", ":5678").replace("= 1234\n", "= 5678\n")
     assert home.password == password
     assert {path.stat().st_mode & 0o777 for path in (file, home.passwords)} == {0o600}
+
+
+def test_the_state_that_a_power_loss_leaves_is_not_a_running_pipeline(tmp_path):
+    home = Home(tmp_path)
+    home.set_state("running", "http://127.0.0.1:1", "Airflow is running.")
+    home.lock.touch()
+    assert pipeline_state(tmp_path) is None
 
 
 def test_old_logs_go_with_their_folders_and_new_ones_stay(tmp_path):

@@ -1,9 +1,8 @@
 """The state of the bus at a glance."""
 
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated
 
-import msgspec
 from flask import Response
 from msgspec import Meta, Struct
 
@@ -13,6 +12,7 @@ from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.topic_search import search_topics
 from bus_core.metrics.metrics import HISTORY_SECONDS
+from bus_core.reports.pipeline_state import PipelineState, pipeline_state
 from bus_core.subscriptions.subscriptions import MAX_SUBSCRIPTIONS
 
 from ...outgoing import reply
@@ -20,14 +20,6 @@ from ..history import chart_series, lag_trends
 from ..pages import page, render, visible
 
 LISTED = 5
-
-
-class Pipeline(Struct):
-    """What `bus up` says of its Airflow."""
-
-    state: Literal["starting", "running", "failed"]
-    url: Annotated[str, Meta(pattern=r"^(https?://|$)")]
-    detail: str
 
 
 class RangeQuery(Struct):
@@ -38,22 +30,15 @@ class HistoryQuery(RangeQuery):
     subscription: str | None = None
 
 
-def _pipeline(bus: Bus) -> Pipeline | None:
-    try:
-        written = (bus.settings.root / "airflow" / "pipeline.json").read_bytes()
-        return codec.from_json(written, Pipeline)
-    except FileNotFoundError:
-        return None
-    except (OSError, msgspec.DecodeError) as error:
-        return Pipeline("failed", "", f"Its state cannot be read: {error}.")
-
-
 @page("/", "read")
 def overview(bus: Bus, caller: Caller, query: RangeQuery) -> Response:
-    infos, pipeline = bus.metrics.subscriptions(MAX_SUBSCRIPTIONS), _pipeline(bus)
+    infos, pipeline = (
+        bus.metrics.subscriptions(MAX_SUBSCRIPTIONS),
+        pipeline_state(bus.settings.root),
+    )
     if not (has_charts := sight.sees_metrics(caller)):
         infos = [info for info in infos if consuming.may_use(bus, caller, info.name)]
-        pipeline = pipeline and Pipeline(pipeline.state, "", "")
+        pipeline = pipeline and PipelineState(pipeline.state, "", "")
     return render(
         "overview.html",
         query=query,
