@@ -1,1 +1,1 @@
-"""What the bus says about itself: Prometheus metrics, recent samples and the `!system` topics."""
+"""What the bus says about itself: counters, recent samples and the `!system` topics."""

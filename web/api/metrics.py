@@ -8,10 +8,10 @@ from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.metrics.bodies import SampleList
-from bus_core.metrics.prometheus import registry
 from bus_core.units import Duration
 
 from ..outgoing import reply
+from ..prometheus import registry
 from ..routes import route
 
 
