@@ -25,8 +25,8 @@ def digest(records: list[bytes], before: int = 0) -> int:
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
-    # The server never forgets the latest answer to a producer with this prefix.
-    producer: str = msgspec.field(default_factory=lambda: f"lasting:{secrets.token_urlsafe(12)}")
+    # With a name of this form, the server keeps the latest answer for good, and for any token.
+    producer: str = msgspec.field(default_factory=lambda: f"lasting:{secrets.token_hex(16)}")
     batch: int = 0
     start: int = 0
     end: int = 0

@@ -41,14 +41,39 @@ def test_a_batch_in_doubt_is_stored_once(shell, monkeypatch, stored):
     assert shell.payloads() == LINES
 
 
+def use_new_token(shell, name):
+    made = shell.call(
+        "token", "create", name, "--allow", "admin", "--store-root", shell.server.root
+    )
+    shell.env["BUS_TOKEN"] = made.stdout
+    shell.client.close()
+    shell.client = shell.server.client(token=made.stdout)
+
+
+@pytest.mark.parametrize("first", [None, "old"])
+def test_a_batch_in_doubt_is_stored_once_under_another_token(
+    server, open_shell, monkeypatch, first
+):
+    shell = open_shell(server)
+    if first:
+        use_new_token(shell, first)
+    path = shell.file("a.ndjson", ndjson(LINES))
+    interrupt(shell, monkeypatch, path, stored=True)
+    use_new_token(shell, "new")
+    shell.call("import", path, "--topic", shell.topic)
+    assert shell.payloads() == LINES
+
+
 def test_a_batch_in_doubt_is_stored_once_a_month_later(server, open_shell, monkeypatch):
     shell = open_shell(server)
+    use_new_token(shell, "importer")
     path = shell.file("a.ndjson", ndjson(LINES))
     interrupt(shell, monkeypatch, path, stored=True)
     server.stop()
     clock = FakeClock()
     clock.ns = time.time_ns()
     bus = LocalBus(server.root, clock)
+    bus.http.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {shell.env['BUS_TOKEN'].strip()}"
     control = {"messages": [{"topic": "other"}], "producer": "ordinary", "batch": 1}
     first = bus.batch(**control)
     bus.tick(30 * 86_400)
