@@ -97,3 +97,16 @@ def test_a_subscription_is_listed_changed_moved_and_deleted(shell, name):
 def test_a_mistyped_name_makes_no_subscription(shell, verb):
     shell.call("subscriptions", verb, "mistyped", status=1)
     assert "mistyped" not in [each.name for each in shell.client.subscriptions()]
+
+
+def test_the_list_says_when_a_damaged_file_holds_one_up(server, open_shell):
+    shell = open_shell(server)
+    shell.call("subscriptions", "create", "billing", "--tag", "a:b")
+    shell.client.publish("orders", tags={"a": "b"})
+    [file] = shell.client.rotate()
+    server.stop()
+    (server.root / file.path).unlink()
+    server.start()
+    said = shell.call("subscriptions").stderr
+    assert said.startswith("billing is held up")
+    assert file.path in said

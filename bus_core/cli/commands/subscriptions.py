@@ -91,6 +91,9 @@ def list_(bus: Client, as_json: bool) -> None:
         ),
         right=["BEHIND"],
     )
+    for s in found:
+        if s.damage:
+            note(f"{s.name} is held up, and may be further behind. {s.damage}")
 
 
 @subscriptions.command()
