@@ -14,7 +14,7 @@ from bus_core.errors import BusError, CannotStartError, DiskFullError, StorageFa
 
 ROOT_IN_USE = "is using the store root"
 _OURS = re.compile(
-    r"state\..+|(serve\.)?lock|stores|reports|snapshots|airflow|run|bus\.toml|lost\+found"
+    r"state\..+|(serve\.)?lock|journal|stores|reports|snapshots|airflow|run|bus\.toml|lost\+found"
 )
 
 
@@ -32,6 +32,14 @@ def make_folder(path: Path) -> None:
         make_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
         sync(path.parent)
+
+
+def open_synced(path: Path) -> int:
+    """A descriptor whose writes return only when they are on disk. The file is made if need be."""
+    make_folder(path.parent)
+    path.touch(0o600)
+    sync(path.parent)
+    return os.open(path, os.O_WRONLY | os.O_DSYNC)
 
 
 def make_private(root: Path) -> None:

@@ -29,12 +29,25 @@ COLUMNS: tuple[str, ...] = tuple(MESSAGES.names)
 SERVER_COLUMNS = ("seq", "topic_seq", "receive_ns", "size")
 DRAFTS = pa.schema([field for field in MESSAGES if field.name not in SERVER_COLUMNS])
 """A draft is a message that the server has not numbered yet."""
+_INT32, _INT64 = pa.int32(), pa.int64()
 
 
 def numbers(batch: pa.RecordBatch | pa.Table, column: str) -> Ints:
     """A column that has no nulls, as a NumPy array."""
     array: Ints = batch.column(column).to_numpy()
     return array
+
+
+def as_column(array: Ints) -> pa.Array:
+    """Of 32 or 64 bits, with no copy. `pa.array` takes several times as long over a short one."""
+    kind = _INT64 if array.itemsize == 8 else _INT32
+    return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
+
+
+def lengths(column: pa.Array) -> Ints:
+    """In bytes or entries, of a column of strings, bytes or maps that has a row."""
+    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
+    return offsets[1:] - offsets[:-1]
 
 
 def is_uniform(column: pa.Array) -> bool:

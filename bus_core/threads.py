@@ -5,11 +5,14 @@ waits and no lock is needed. Whatever blocks goes to a real thread, with argumen
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import Context
+from functools import partial
 from typing import Generic, ParamSpec, TypeVar, cast
 
 import gevent
 from gevent.event import AsyncResult, Event
+from gevent.hub import Waiter
 from gevent.threadpool import ThreadPool
 
 from bus_core.errors import BusError
@@ -18,6 +21,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
+_MOST_IDLE = 256
+_idle: "list[Waiter[Callable[[], object]]]" = []
 
 
 class Threads:
@@ -40,6 +45,46 @@ class Threads:
     def close(self) -> None:
         self._pool.join()
         self._pool.kill()
+
+
+def begin(work: Callable[..., object], *args: object) -> None:
+    """Starts `work` in a greenlet, with no context variable set. Only the hub may call this.
+
+    Greenlets are used again, since Python maps and unmaps a stack for each new one.
+    """
+    job = partial(Context().run, work, *args)
+    if _idle:
+        _idle.pop().switch(job)
+    else:
+        gevent.spawn(_serve, [job])
+
+
+def _serve(first: list[Callable[[], object]]) -> None:
+    first.pop()()  # A greenlet keeps its arguments, and should not keep a request.
+    while len(_idle) < _MOST_IDLE:
+        _idle.append(Waiter())
+        _idle[-1].get()()
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T], most: int) -> list[R]:
+    """Like `map`, with up to `most` calls waiting at once. None outlasts it, even if one fails."""
+    pending, results, failures = enumerate(items), dict[int, R](), list[Exception]()
+
+    def take_turns() -> None:
+        try:
+            while not failures and (next_one := next(pending, None)):
+                results[next_one[0]] = work(next_one[1])
+        except Exception as error:
+            failures.append(error)
+
+    others = [gevent.spawn(take_turns) for _ in range(most - 1)]
+    try:
+        take_turns()
+    finally:
+        gevent.joinall(others)
+    if failures:
+        raise failures[0]
+    return [results[index] for index in range(len(results))]
 
 
 class Grouped(Generic[T]):
@@ -70,7 +115,7 @@ class Grouped(Generic[T]):
         self._weight += self._weigh(item)
         if not self._working:
             self._working = True
-            gevent.spawn_raw(self._work)
+            gevent.get_hub().loop.run_callback(begin, self._work)
         done.get()
 
     def settle(self) -> None:

@@ -6,11 +6,11 @@ ATTACH {path} AS file (TYPE duckdb, READ_ONLY);
 -- name: attach_to_write
 -- DuckDB 1.4 and later open this storage version. The journal is the only log that recovery needs.
 ATTACH {path} AS file
-    (TYPE duckdb, STORAGE_VERSION 'v1.4.0', BLOCK_SIZE 65536, RECOVERY_MODE 'no_wal_writes');
+    (TYPE duckdb, STORAGE_VERSION 'v1.4.0', BLOCK_SIZE {block_bytes}, RECOVERY_MODE 'no_wal_writes');
 
 -- name: create
 CREATE TABLE file.messages (
-    seq BIGINT, topic VARCHAR, topic_seq BIGINT, key VARCHAR, id VARCHAR,
+    seq BIGINT, topic VARCHAR, topic_seq BIGINT, key VARCHAR, id VARCHAR {id_codec},
     tags MAP(VARCHAR, VARCHAR), event_ns BIGINT, transmit_ns BIGINT, receive_ns BIGINT,
     size INTEGER, content_type VARCHAR, payload BLOB USING COMPRESSION zstd
 );

@@ -15,10 +15,17 @@ UPDATE bus SET counted_seq = ?, latest_ns = ?, day = ?, day_end_ns = ?;
 SELECT id, after_seq FROM epochs ORDER BY position;
 
 -- name: append_block
-INSERT INTO journal (last_seq, crc32, header, body) VALUES (?, ?, ?, ?);
+INSERT INTO journal (last_seq, checksum, header, body, segment, start, size)
+VALUES (?, ?, ?, ?, ?, ?, ?);
 
 -- name: blocks
-SELECT last_seq, crc32, header, body FROM journal ORDER BY last_seq;
+SELECT last_seq, checksum, header, body, segment, start, size FROM journal ORDER BY last_seq;
+
+-- name: spooled
+SELECT last_seq, segment, start, size FROM journal WHERE segment IS NOT NULL ORDER BY last_seq;
+
+-- name: fold_block
+UPDATE journal SET body = ?, segment = NULL, start = NULL, size = NULL WHERE last_seq = ?;
 
 -- name: trim_journal
 DELETE FROM journal WHERE last_seq <= ?;
@@ -125,6 +132,9 @@ DELETE FROM producers WHERE receive_ns < ? AND NOT (
     AND batch = (SELECT max(batch) FROM producers AS own WHERE own.name = producers.name)
 );
 
+-- name: id_salt
+SELECT id_salt FROM bus;
+
 -- name: id_generations
 SELECT number, latest_ns FROM id_generations ORDER BY number;
 
@@ -135,22 +145,18 @@ INSERT OR REPLACE INTO id_generations (number, latest_ns) VALUES (?, ?);
 DELETE FROM id_generations WHERE number = ?;
 
 -- name: find_ids
-SELECT json_group_array(json_array(wanted.key, hex(ids.original)))
-FROM json_each(?) AS wanted CROSS JOIN ids ON ids.generation = ? AND ids.name = wanted.value;
-
--- name: ids_after
-SELECT json_group_array(name), max(name)
-FROM (SELECT name FROM ids WHERE generation = ? AND name > ? ORDER BY name LIMIT 10000);
+SELECT rowid, records FROM ids
+WHERE generation = ? AND bucket IN (SELECT value FROM json_each(?));
 
 -- name: add_ids
-INSERT OR REPLACE INTO ids (generation, name, original)
-SELECT ?, value, substr(?, key * 24 + 1, 24) FROM json_each(?) ORDER BY value;
+-- The JSON has each bucket, and where its records are in the blob.
+INSERT INTO ids (generation, bucket, records)
+SELECT ?, json_extract(value, '$[0]'),
+       substr(?, json_extract(value, '$[1]'), json_extract(value, '$[2]'))
+FROM json_each(?);
 
--- name: forget_ids
-DELETE FROM ids
-WHERE generation IN (SELECT value FROM json_each(?)) AND name IN (SELECT value FROM json_each(?));
+-- name: replace_ids
+UPDATE ids SET records = ? WHERE rowid = ?;
 
 -- name: expire_ids
-DELETE FROM ids WHERE (generation, name) IN (
-    SELECT generation, name FROM ids WHERE generation = ? LIMIT 20000
-);
+DELETE FROM ids WHERE rowid IN (SELECT rowid FROM ids WHERE generation = ? LIMIT 5000);

@@ -11,10 +11,12 @@ import threading
 import gevent
 from flask import Flask
 from gevent.event import Event
+from granian.wsgi._impl import _gevent as granian_gevent
 
 from bus_core.bus import Bus
 from bus_core.errors import BusError
 from bus_core.settings import Settings
+from bus_core.threads import begin
 
 from .app import create_app
 
@@ -28,6 +30,7 @@ def start(settings: Settings, pipeline_token: str | None) -> Flask:
     # The journal's and the archiver's threads need the GIL often and briefly.
     sys.setswitchinterval(0.0005)
     gevent.config.track_greenlet_tree = False  # It records a stack for each request.
+    vars(granian_gevent)["_spawn"] = begin  # It would make a greenlet for each request.
     try:
         bus = Bus(settings)
     except BusError as error:

@@ -7,6 +7,8 @@ that falls behind, publishers wait.
 import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from gevent.event import Event
@@ -15,19 +17,20 @@ from gevent.lock import RLock
 from bus_core.clock import SteadyClock
 from bus_core.errors import BusError, FileDamagedError, NewerFormatError, OverloadedError
 from bus_core.log.backlog import MAX_WAIT, Backlog, Piece, split_by_store
-from bus_core.log.block import Block
+from bus_core.log.block import Added, Block
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.files import FileWriter
 from bus_core.log.journal import Journal
 from bus_core.log.stores import Store
-from bus_core.log.tally import Tally
 from bus_core.schema import Ints, numbers
-from bus_core.threads import Chore
+from bus_core.threads import Chore, side_by_side
 
 PRESSURE_BYTES = 160 << 20
 """Above this, the stores that hold up the older half of the tail are flushed early."""
 FULL_BYTES = 256 << 20
 _PUBLISHER_PATIENCE = 10.0
+_STORES_AT_ONCE = 16
+"""More than there are writers, so that their records share commits."""
 _SAVE_INTERVAL = 0.5
 _NEVER = np.iinfo(np.int64).max
 
@@ -73,7 +76,7 @@ class Archiver:
         archived[list(store_ids)] = [self._archived.get(store_id, 0) for store_id in store_ids]
         return archived
 
-    def _count(self, block: Block, _: Tally) -> None:
+    def _count(self, block: Block, _: Added) -> None:
         full = self.backlog.add(block, block.store_ids, self._clock.monotonic())
         if full or self._tail.nbytes > PRESSURE_BYTES:
             self.chore.wake()
@@ -130,13 +133,14 @@ class Archiver:
         with self._lock:
             if drain:
                 self.drain()
-            sealed = []
-            for file in self._catalog:
-                if file.state == "active" and chosen(file):
-                    with suppress(FileDamagedError):
-                        self._settle(file)
-                        sealed += [file] if self.writer.seal(file) else []
-            return sealed
+            files = [file for file in self._catalog if file.state == "active" and chosen(file)]
+            return list(compress(files, side_by_side(self._seal, files, _STORES_AT_ONCE)))
+
+    def _seal(self, file: File) -> bool:
+        with suppress(FileDamagedError):
+            self._settle(file)
+            return self.writer.seal(file)
+        return False
 
     def _save(self) -> None:
         if self._journal.needs_saving(archived_seq := self.archived_seq):
@@ -182,8 +186,11 @@ class Archiver:
         by_store = self.writer.thread.run(
             split_by_store, self._tail.after(after), archived, self.backlog.piece_bytes
         )
-        while by_store and self._clock.monotonic() < self._deadline:
-            pieces = by_store.pop(store_id := next(iter(by_store)))
+
+        def write(store_id: int) -> None:
+            pieces = by_store.pop(store_id)
+            if self._clock.monotonic() >= self._deadline:
+                return
             if remainder := store_id not in whole and len(pieces) > 1 and not pieces[-1].full:
                 pieces.pop()
             try:
@@ -193,6 +200,8 @@ class Archiver:
             else:
                 if not remainder and store_id in waiting:
                     waiting[store_id].first_seq = head + 1
+
+        side_by_side(write, list(by_store), _STORES_AT_ONCE)
         return failures
 
     def _write_store(self, store: Store, pieces: list[Piece], floor: int) -> None:
@@ -200,7 +209,9 @@ class Archiver:
             piece = pieces.pop(0)
             seqs = numbers(piece.rows, "seq")
             if expired := int(seqs.searchsorted(floor)):
-                piece = Piece(piece.day, piece.rows[expired:], piece.topic_ids[expired:])
+                piece = replace(
+                    piece, rows=piece.rows[expired:], topic_ids=piece.topic_ids[expired:]
+                )
             if len(piece.rows):
                 self.writer.append(store, piece)
             self._advance(store.id, len(seqs), int(seqs[-1]))

@@ -36,6 +36,7 @@ class Piece:
     day: date
     rows: pa.Table
     topic_ids: Ints
+    nbytes: int
     full: bool = False
 
 
@@ -48,7 +49,7 @@ class Backlog:
         """Counts the rows of a block that have these stores. Says whether one of them is full."""
         counts = np.bincount(store_ids)
         ids = counts.nonzero()[0]
-        row_bytes = block.batch.get_total_buffer_size() / len(block.store_ids)
+        row_bytes = block.row_bytes
         first_seq, last_seq, full = block.first_seq, block.last_seq, False
         for store_id, count in zip(ids.tolist(), counts[ids].tolist(), strict=True):
             if (waiting := self.stores.get(store_id)) is None:
@@ -104,20 +105,18 @@ def split_by_store(blocks: list[Block], archived: Ints, most_bytes: int) -> dict
     pieces: defaultdict[int, list[Piece]] = defaultdict(list)
     for (store_id, day), found in parts.items():
         tables, ids = zip(*found, strict=True)
-        pieces[store_id] += _cut(
-            Piece(day, pa.concat_tables(tables), np.concatenate(ids)), most_bytes
-        )
+        pieces[store_id] += _cut(day, pa.concat_tables(tables), np.concatenate(ids), most_bytes)
     return pieces
 
 
-def _cut(piece: Piece, most_bytes: int) -> Iterator[Piece]:
+def _cut(day: date, rows: pa.Table, topic_ids: Ints, most_bytes: int) -> Iterator[Piece]:
     """Into whole row groups, which DuckDB writes fastest and smallest, and a remainder."""
-    count, sizes = len(piece.rows), numbers(piece.rows, "size")
-    overhead = piece.rows.drop_columns("payload").nbytes // count
-    ends = (sizes + overhead).cumsum(dtype=np.int64)
-    start = 0
+    count, start = len(rows), 0
+    overhead = rows.drop_columns("payload").nbytes // count
+    ends = (numbers(rows, "size") + overhead).cumsum(dtype=np.int64)
     while start < count:
-        limit = most_bytes + (ends[start - 1] if start else 0)
-        stop = min(int(ends.searchsorted(limit)) + 1, start + ROW_GROUP)
-        yield Piece(piece.day, piece.rows[start:stop], piece.topic_ids[start:stop], stop <= count)
+        before = ends[start - 1] if start else 0
+        stop = min(int(ends.searchsorted(before + most_bytes)) + 1, start + ROW_GROUP)
+        nbytes = int(ends[min(stop, count) - 1] - before)
+        yield Piece(day, rows[start:stop], topic_ids[start:stop], nbytes, stop <= count)
         start = stop

@@ -4,19 +4,19 @@ The journal keeps what the clients sent, and a header from which `number` derive
 and a recovery both go through `number`, so they cannot disagree.
 """
 
-import zlib
 from dataclasses import dataclass
 from datetime import date
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from bus_core.log.tally import runs
-from bus_core.schema import DRAFTS, MESSAGES, Ints
+from bus_core.schema import COLUMNS, DRAFTS, MESSAGES, Ints, as_column, distinct, lengths
 
-_LZ4 = pa.Codec("lz4_raw")
+_DRAFT_COLUMNS = DRAFTS.names
 _OBJECT_BYTES = 6000  # what a block's Python and Arrow objects take, however few its rows
 
 
@@ -46,27 +46,53 @@ class Block:
     def last_seq(self) -> int:
         return self.first_seq + len(self.topic_ids) - 1
 
+    @property
+    def row_bytes(self) -> float:
+        return (self.nbytes - _OBJECT_BYTES) / len(self.topic_ids)
 
-def number(header: Header, drafts: pa.RecordBatch, codes: Ints) -> Block:
+
+class Added(NamedTuple):
+    """What a block brings to each of its topics."""
+
+    topics: Ints
+    stores: Ints
+    counts: Ints
+    sizes: Ints
+    last_seqs: Ints
+    last_topic_seqs: Ints
+
+
+class Commit(NamedTuple):
+    header: Header
+    drafts: pa.RecordBatch
+    block: Block
+    added: Added
+
+
+def number(header: Header, drafts: pa.RecordBatch, codes: Ints) -> Commit:
     """`codes` gives each draft's index among the header's topics."""
-    count = len(drafts)
+    count, first_seq = len(drafts), header.first_seq
     ids, stores, previous = np.frombuffer(header.topics, "<i8").reshape(3, -1)
-    positions = np.arange(count)
+    columns = dict(zip(_DRAFT_COLUMNS, drafts.columns, strict=True))
+    seqs, sizes = np.arange(first_seq, first_seq + count), lengths(columns["payload"])
     if len(ids) == 1:
-        ranks = positions
+        topic_seqs = seqs + (previous + (1 - first_seq))
+        counts, totals, last_seqs = np.array([[count], [sizes.sum()], [first_seq + count - 1]])
     else:
         order, starts = runs(codes)
-        ranks = np.empty(count, np.int64)
-        ranks[order] = positions - starts[codes[order]]
-    columns = dict(zip(DRAFTS.names, drafts.columns, strict=True))
-    columns["seq"] = pa.array(positions + header.first_seq)
-    columns["topic_seq"] = pa.array(previous[codes] + ranks + 1)
-    columns["receive_ns"] = pa.array(np.full(count, header.receive_ns))
-    columns["size"] = pc.binary_length(columns["payload"])
-    batch = pa.RecordBatch.from_arrays([columns[name] for name in MESSAGES.names], schema=MESSAGES)
+        counts, topic_seqs = np.bincount(codes), np.empty(count, np.int64)
+        topic_seqs[order] = seqs + (previous - starts + (1 - first_seq)).repeat(counts)
+        totals = np.add.reduceat(sizes[order], starts, dtype=np.int64)
+        last_seqs = seqs[order[starts + counts - 1]]
+    columns["seq"], columns["topic_seq"] = as_column(seqs), as_column(topic_seqs)
+    columns["receive_ns"] = as_column(np.full(count, header.receive_ns))
+    columns["size"] = as_column(sizes)
+    batch = pa.RecordBatch.from_arrays([columns[name] for name in COLUMNS], schema=MESSAGES)
     nbytes = batch.get_total_buffer_size() + 8 * count + _OBJECT_BYTES
-    topic_ids, store_ids = ids.astype(np.int32)[codes], stores.astype(np.int32)[codes]
-    return Block(header.first_seq, header.day, batch, topic_ids, store_ids, nbytes)
+    topic_ids, store_ids = ids.astype(np.int32).take(codes), stores.astype(np.int32).take(codes)
+    block = Block(first_seq, header.day, batch, topic_ids, store_ids, nbytes)
+    added = Added(ids, stores, counts, totals, last_seqs, previous + counts)
+    return Commit(header, drafts, block, added)
 
 
 def merge(blocks: list[Block]) -> Block:
@@ -81,15 +107,19 @@ def merge(blocks: list[Block]) -> Block:
     )
 
 
-def encode(header: Header, drafts: pa.RecordBatch) -> tuple[int, bytes, pa.Buffer]:
+def _checksum(head: bytes, body: bytes | pa.Buffer) -> bytes:
+    return xxh3_64_digest(body, xxh3_64_intdigest(head))
+
+
+def encode(commit: Commit) -> tuple[bytes, bytes, pa.Buffer]:
     """The checksum, header and body of a row of the journal."""
-    raw = drafts.serialize()
-    head, body = msgspec.msgpack.encode((header, raw.size)), _LZ4.compress(raw)
-    return zlib.crc32(body, zlib.crc32(head)), head, body
+    head, body = msgspec.msgpack.encode(commit.header), commit.drafts.serialize()
+    return _checksum(head, body), head, body
 
 
-def decode(crc32: int, head: bytes, body: bytes) -> tuple[Header, pa.RecordBatch]:
-    if zlib.crc32(body, zlib.crc32(head)) != crc32:
+def decode(checksum: bytes, head: bytes, body: bytes) -> Commit:
+    if _checksum(head, body) != checksum:
         raise ValueError("its checksum is wrong")
-    header, size = msgspec.msgpack.decode(head, type=tuple[Header, int])
-    return header, pa.ipc.read_record_batch(_LZ4.decompress(body, size), DRAFTS)
+    header = msgspec.msgpack.decode(head, type=Header)
+    drafts = pa.ipc.read_record_batch(pa.py_buffer(body), DRAFTS)
+    return number(header, drafts, distinct(drafts.column("topic"))[1])

@@ -5,13 +5,14 @@ Each publish is accepted or refused whole, as if it came alone after those befor
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from bus_core.errors import BusError, TopicSeqMismatchError
 from bus_core.log.block import Block, Header, number
-from bus_core.log.ids import Original, RecentIds, id_names
+from bus_core.log.ids import NO_ID, Original, RecentIds
 from bus_core.log.journal import Journal
 from bus_core.log.producers import Outcome, Producers
 from bus_core.log.state import Change, State
@@ -64,38 +65,44 @@ class _Group:
             self.rows[publish] = slice(start, start := start + publish.count)
         self.names, self.codes = distinct(self.drafts.column("topic"))
         self.keep = np.ones(start, np.bool_)
-        self._prepare_topics()
-        known = self.topics.ids.get
-        self.distinct_ids = np.array([known(name, 0) for name in self.names], np.int32)
-        self.topic_ids = self.distinct_ids[self.codes]
-        self.id_names: list[str | None] = []
+        self.distinct_ids = self._prepare_topics()
+        self.id_hashes: list[bytes] = []
+        self._repeats = False
         self.originals: dict[int, Original | int] = {}
         """For each duplicate row: the earlier message, or the earlier row of this group."""
-        self._first_with_id: dict[str | None, int] = {}
+        self._first_with_id: dict[bytes, int] = {}
 
-    def _prepare_topics(self) -> None:
+    @cached_property
+    def topic_ids(self) -> Ints:
+        return self.distinct_ids[self.codes]
+
+    def _prepare_topics(self) -> Ints:
         try:
-            self.topics.prepare(self.names)
+            return self.topics.prepare(self.names)
         except BusError:
             for publish, rows in self.rows.items():
                 try:
                     self.topics.prepare([self.names[code] for code in np.unique(self.codes[rows])])
                 except BusError as error:
                     self.refuse(publish, error)
+            return np.array([self.topics.ids.get(name, 0) for name in self.names])
 
     def refuse(self, publish: Publish, error: BusError) -> None:
         publish.result = error
         self.keep[self.rows[publish]] = False
 
     def find_ids(self, recent: RecentIds, now_ns: int) -> None:
-        ids = self.drafts.column("id")
-        if ids.null_count < len(ids):
-            self.id_names = id_names(self.topic_ids, ids)
-            self.originals.update(recent.find(self.id_names, now_ns))
+        if (ids := self.drafts.column("id")).null_count < len(ids):
+            self.id_hashes = recent.hashes(self.topic_ids, ids)
+            self.originals.update(recent.find(self.id_hashes, now_ns))
+            # Usually all are new and all differ, and then no row needs a look of its own.
+            self._repeats = bool(self.originals) or len({NO_ID, *self.id_hashes}) <= (
+                len(ids) - ids.null_count
+            )
 
     def admit(self, publish: Publish, gate: Gate | None) -> None:
         rows = self.rows[publish]
-        new_ids = self._drop_duplicates(rows) if self.id_names else {}
+        new_ids = self._drop_duplicates(rows) if self._repeats else {}
         # A duplicate is the retry of a publish that passed these checks when it first came.
         if (publish.expect_topic_seq is not None or gate) and (keep := self.keep[rows]).any():
             if publish.expect_topic_seq is not None:
@@ -105,18 +112,15 @@ class _Group:
                 gate(stores, self.drafts[rows] if keep.all() else self.drafts[rows].filter(keep))
         self._first_with_id |= new_ids
 
-    def _drop_duplicates(self, rows: slice) -> dict[str | None, int]:
-        names = self.id_names[rows]
-        new_ids = dict(zip(reversed(names), range(rows.stop - 1, rows.start - 1, -1), strict=True))
-        new_ids.pop(None, None)
-        all_differ = len(new_ids) == len(names) - names.count(None)
-        if self.originals or not all_differ or not self._first_with_id.keys().isdisjoint(new_ids):
-            for row, name in enumerate(names, rows.start):
-                first = self._first_with_id.get(name, new_ids.get(name, row))
-                if first != row:
-                    self.originals.setdefault(row, first)
-                self.keep[row] = row not in self.originals
-            return {name: row for name, row in new_ids.items() if self.keep[row]}
+    def _drop_duplicates(self, rows: slice) -> dict[bytes, int]:
+        """Returns the first row with each new id."""
+        new_ids: dict[bytes, int] = {}
+        for row, hashed in enumerate(self.id_hashes[rows], rows.start):
+            if hashed != NO_ID and row not in self.originals:
+                first = self._first_with_id.get(hashed)
+                if (first := new_ids.setdefault(hashed, row) if first is None else first) != row:
+                    self.originals[row] = first
+            self.keep[row] = row not in self.originals
         return new_ids
 
     def _check_topic_seq(self, row: int, expected: int) -> None:
@@ -213,19 +217,20 @@ class Committer:
                     group.refuse(publish, error)
 
         drafts, topic_ids, codes = group.kept()
-        counters = self._journal.topics.counters[topic_ids]
-        topics = Header.pack_topics(topic_ids, counters["route"], counters["last_topic_seq"])
+        counters = self._journal.topics.counters
+        stores, previous = counters["route"][topic_ids], counters["last_topic_seq"][topic_ids]
+        topics = Header.pack_topics(topic_ids, stores, previous)
         header = Header(self._journal.tail.head + 1, now_ns, day.date, day.end_ns, topics)
-        block = number(header, drafts, codes) if len(drafts) else None
-        outcomes = group.outcomes(block, now_ns)
+        commit = number(header, drafts, codes) if len(drafts) else None
+        outcomes = group.outcomes(commit.block if commit else None, now_ns)
         also = [publish.also for publish in outcomes if publish.also]
         also += [
             self.producers.remember(*publish.producer, outcome, now_ns)
             for publish, outcome in outcomes.items()
             if publish.producer
         ]
-        if block:
-            self._journal.append(header, drafts, block, also)
+        if commit:
+            self._journal.append(commit, also)
         elif also:
             self._state.write(lambda connection: [change(connection) for change in also])
         for publish, outcome in outcomes.items():

@@ -20,9 +20,10 @@ from bus_core.statements import literal, statements
 
 FORMAT = 1
 ROW_GROUP = 122_880
+_BLOCK_BYTES = 65_536
 SQL = statements("file")
 # Not thread-local: DuckDB aborts the process if a thread drops a connection while Python exits.
-_idle: list[duckdb.DuckDBPyConnection] = []
+_idle: dict[bool, list[duckdb.DuckDBPyConnection]] = {False: [], True: []}
 
 
 class Label(msgspec.Struct):
@@ -38,20 +39,29 @@ class BusyError(Exception):
     """Another program has the file open."""
 
 
+def _connect(*, write: bool) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "threads": 1,  # One is faster than two here, and leaves a core for the server.
+            "temp_directory": "",
+            "autoinstall_known_extensions": False,
+            # Blocks of the default size are reused from a pool, and cost no new page faults.
+            "default_block_size": _BLOCK_BYTES,
+            "block_allocator_memory": "48MiB" if write else "8MiB",
+        }
+    )
+    return connection.execute("SET enable_progress_bar = false")
+
+
 @contextmanager
-def _attached(path: Path, statement: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    # One thread is faster than two here, and leaves a core for the server.
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "threads": 1,
-        "temp_directory": "",
-        "autoinstall_known_extensions": False,
-    }
+def _attached(path: Path, *, write: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
-        connection = _idle.pop()
+        connection = _idle[write].pop()
     except IndexError:
-        connection = duckdb.connect(config=config).execute("SET enable_progress_bar = false")
+        connection = _connect(write=write)
     try:
-        connection.execute(SQL[statement].format(path=literal(path)))
+        attach = SQL["attach_to_write" if write else "attach_to_read"]
+        connection.execute(attach.format(path=literal(path), block_bytes=_BLOCK_BYTES))
         yield connection
         connection.execute("DETACH file")
     except BaseException as error:
@@ -59,12 +69,12 @@ def _attached(path: Path, statement: str) -> Iterator[duckdb.DuckDBPyConnection]
         if "Conflicting lock" in str(error):
             raise BusyError(f"another program has {path.name} open") from error
         raise
-    _idle.append(connection)
+    _idle[write].append(connection)
 
 
 def read_label(path: Path) -> Label:
     """Refuses a file of a newer format."""
-    with _attached(path, "attach_to_read") as connection:
+    with _attached(path) as connection:
         comments = connection.execute(SQL["label"]).fetchall()
     label = msgspec.json.decode(comments[0][0] or "" if comments else "", type=Label)
     if label.format > FORMAT:
@@ -93,11 +103,13 @@ def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = Fal
         disk.make_folder(path.parent)
     else:
         path.stat()  # DuckDB would make an empty file in place of a missing one.
-    with _attached(path, "attach_to_write") as connection:
+    with _attached(path, write=True) as connection:
         connection.execute(f"SET max_vacuum_tasks = {100 if regroup else 0}")
         if new:
             label = literal(msgspec.json.encode(new).decode())
-            connection.execute(SQL["create"].format(label=label))
+            # Ids all differ, so a dictionary is slow for them. But zstd spends bytes on each null.
+            id_codec = "" if rows["id"].null_count else "USING COMPRESSION zstd"
+            connection.execute(SQL["create"].format(label=label, id_codec=id_codec))
         connection.register("rows", _with_shared_tags(rows))
         connection.execute(SQL["append"])
         connection.unregister("rows")
@@ -117,7 +129,7 @@ def select(
     """The first rows that meet a condition, in seq order. The condition may use `tables`."""
     listed = ", ".join(f'"{name}"' for name in columns)
     query = SQL["select"].format(columns=listed, condition=condition, limit=limit or "NULL")
-    with _attached(path, "attach_to_read") as connection:
+    with _attached(path) as connection:
         for name, table in tables.items():
             connection.register(name, table)
         rows = connection.sql(query).to_arrow_table()
@@ -129,7 +141,7 @@ def select(
 def run(path: Path, statement: str, *, write: bool = False) -> list[tuple[Any, ...]]:
     """Runs SQL on a file that exists, attached as `file`."""
     path.stat()
-    with _attached(path, "attach_to_write" if write else "attach_to_read") as connection:
+    with _attached(path, write=write) as connection:
         return connection.execute(statement).fetchall()
 
 

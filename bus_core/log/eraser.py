@@ -100,7 +100,7 @@ class Eraser:
                     # Copies go last, so that none can be made of a message about to be erased.
                     damage += self._sweep(erasure, through, copies=True) if erasure else []
                     self._state.execute(SQL["blank_erasure"], (erasure_id,))
-                    if not self._state.scrub():
+                    if not self._journal.scrub():
                         raise StorageFailedError("The state is being read. The erasure will go on.")
                     for listener in self.on_scrub:
                         listener()

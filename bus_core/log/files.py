@@ -1,4 +1,4 @@
-"""Appending to a store's files, and sealing them. One caller at a time."""
+"""Appending to a store's files, and sealing them. One caller at a time for each store."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +18,7 @@ from bus_core.log.tally import Tally, combine, tally
 from bus_core.schema import Ints, distinct, numbers
 from bus_core.threads import Threads
 
+WRITERS = 2
 _PIN_PATIENCE = 1.0
 _SMALL_APPEND_BYTES = 4 << 20
 
@@ -39,10 +40,10 @@ def grown(
     return contents, combine(held, tally(topic_ids, seqs, sizes))
 
 
-def _worth_regrouping(contents: Contents, rows: pa.Table) -> bool:
+def _worth_regrouping(contents: Contents, piece: Piece) -> bool:
     """A trickle would take a block of the disk per append. Merging must not make a huge group."""
     largest_group = contents.payload_bytes * min(1, duckfile.ROW_GROUP / max(contents.count, 1))
-    return bool(largest_group < PIECE_BYTES and rows.nbytes < _SMALL_APPEND_BYTES)
+    return bool(largest_group < PIECE_BYTES and piece.nbytes < _SMALL_APPEND_BYTES)
 
 
 class FileWriter:
@@ -50,7 +51,8 @@ class FileWriter:
         self._catalog = catalog
         self._journal = journal
         self._max_file_size = max_file_size
-        self.thread = Threads(1)
+        disk.make_folder(catalog.root / "stores")  # Before two writers can race to make it.
+        self.thread = Threads(WRITERS)
         self.on_seal: list[Callable[[File], None]] = []
         """They must not wait."""
         last_files = (files[-1] for files in catalog.by_store.values() if files)
@@ -121,7 +123,7 @@ class FileWriter:
         label = None if contents.count else self.label(file)
 
         def write(path: Path) -> tuple[Contents, Tally, Signature]:
-            regroup = _worth_regrouping(contents, piece.rows)
+            regroup = _worth_regrouping(contents, piece)
             size = duckfile.append(path, piece.rows, label, regroup=regroup)
             return *grown(contents, held, piece.rows, piece.topic_ids, size), signature(path)
 

@@ -1,32 +1,37 @@
 """Users' ids within the deduplication window.
 
-New ids are durable in the journal's blocks, so they wait in memory and go to SQLite in bulk when
-the counters do. There they are kept in generations small enough to write to cheaply, and a Bloom
-filter for each spares most look-ups.
+An id is known by a 128-bit hash, salted for its bus and topic. New ones are durable in the
+journal's blocks, so they wait in memory and go to SQLite in bulk when the counters do. There they
+are kept in generations, which expire whole, and a Bloom filter for each spares most look-ups.
 """
 
+import sqlite3
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import gevent
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from bus_core import codec
 from bus_core.log.block import Block
 from bus_core.log.journal import Journal
 from bus_core.log.state import Change, State
-from bus_core.schema import Ints, numbers
+from bus_core.log.tally import locate, runs
+from bus_core.schema import Ints, Mask, numbers
 from bus_core.statements import statements
 
 SQL = statements("log")
-GENERATION_IDS = 400_000
-_FILTER_WORDS = 1 << 17
-_MOST_FILTERS = 128
-Words = NDArray[np.uint64]
+GENERATION_IDS = 1_600_000
+NO_ID = bytes(16)
+"""The hash of a message that has no id."""
+_BUCKETS = 1 << 14
+_FILTER_WORDS = 1 << 19
+_MOST_FILTERS = 32
+# A record is five numbers: the two halves of a hash, and an Original.
+_NUMBER, _WIDTH = np.dtype("<i8"), 5
 
 
 class Original(NamedTuple):
@@ -35,39 +40,49 @@ class Original(NamedTuple):
     receive_ns: int
 
 
-def id_names(topic_ids: Ints, ids: pa.Array) -> list[str | None]:
-    """An id repeats only on its own topic."""
-    joined = pc.binary_join_element_wise(pa.array(topic_ids).cast(pa.string()), ids, ":")
-    names: list[str | None] = joined.to_numpy(zero_copy_only=False).tolist()
-    return names
+def _halves(hashes: list[bytes]) -> Ints:
+    return np.frombuffer(b"".join(hashes), _NUMBER).reshape(-1, 2)
 
 
-def _probes(names: list[str | None]) -> tuple[Ints, Words]:
-    """For each name, a word of a filter and six bits in it. They hold for this process alone."""
-    hashes = np.fromiter(map(hash, names), np.int64, len(names))
-    shifts = (hashes[:, None] >> np.arange(20, 56, 6) & 63).astype(np.uint64)
-    return hashes % _FILTER_WORDS, np.bitwise_or.reduce(np.uint64(1) << shifts, axis=1)
+def _records(packed: bytes | bytearray) -> Ints:
+    return np.frombuffer(packed, _NUMBER).reshape(-1, _WIDTH)
+
+
+def _buckets(halves: Ints) -> Ints:
+    return (halves[:, 0] % _BUCKETS).astype(np.int16)
+
+
+def _listed(numbers: Ints) -> str:
+    return codec.to_json(numbers.tolist()).decode()
+
+
+def _probes(halves: Ints) -> tuple[Ints, Ints]:
+    """For each hash, a word of a filter and six bits in it."""
+    shifts = halves[:, 1] >> np.arange(0, 36, 6)[:, None] & 63
+    return halves[:, 0] % _FILTER_WORDS, np.bitwise_or.reduce(1 << shifts)
+
+
+def _among(records: Ints, halves: Ints) -> Mask:
+    order = halves[:, 0].argsort()
+    indices, found = locate(halves[order, 0], records[:, 0])
+    found[found] = halves[order[indices[found]], 1] == records[found, 1]
+    return found
 
 
 @dataclass(eq=False)
 class _Generation:
     number: int
     latest_ns: int
-    filter: Words | None = None
-    """With none, every name is looked up."""
+    filter: NDArray[np.int64] | None = None
+    """With none, every hash is looked up."""
     first_ns: int = 0
     count: int = GENERATION_IDS
 
 
 @dataclass(eq=False)
 class _Unsaved:
-    rows: dict[str | None, int] = field(default_factory=dict)
-    originals: bytearray = field(default_factory=bytearray)
-    """By row, three little-endian 64-bit numbers."""
-
-
-def _original(packed: bytes | bytearray, row: int = 0) -> Original:
-    return Original(*np.frombuffer(packed, "<i8", 3, 24 * row).tolist())
+    rows: dict[bytes, int] = field(default_factory=dict)
+    records: bytearray = field(default_factory=bytearray)
 
 
 class RecentIds:
@@ -75,6 +90,7 @@ class RecentIds:
         self._state = state
         self._journal = journal
         self._window_ns = window_ns
+        [(self._salt,)] = state.read(SQL["id_salt"])
         self._unsaved = [_Unsaved()]
         """The last takes new ids, and the others are being saved."""
         self._generations = [_Generation(*row) for row in state.read(SQL["id_generations"])]
@@ -83,79 +99,100 @@ class RecentIds:
         journal.on_commit.append(lambda block, _: self._remember(block))
         journal.before_save.append(self._defer)
 
-    def find(self, names: list[str | None], now_ns: int) -> dict[int, Original]:
-        """By position in `names`, the messages that had these ids within the window."""
-        found, (words, bits) = {}, _probes(names)
+    def hashes(self, topic_ids: Ints, ids: pa.Array) -> list[bytes]:
+        """An id repeats only on its own topic. The list is empty if no message has one."""
+        if ids.null_count == len(ids):
+            return []
+        given = ids.view(pa.binary()).to_numpy(zero_copy_only=False)
+        seeds = (topic_ids.astype(np.int64) + self._salt).tolist()
+        if ids.null_count:
+            pairs = zip(given, seeds, strict=True)
+            return [xxh3_128_digest(*pair) if pair[0] else NO_ID for pair in pairs]
+        return list(map(xxh3_128_digest, given, seeds))
+
+    def find(self, hashes: list[bytes], now_ns: int) -> dict[int, Original]:
+        """By position in `hashes`, the messages that had these ids within the window."""
+        halves, found = _halves(hashes), []
+        words, bits = _probes(halves)
         for generation in self._generations:
             known = generation.filter
-            maybe = (
-                np.arange(len(names))
-                if known is None
-                else np.flatnonzero(known[words] & bits == bits)
-            )
-            if positions := maybe.tolist():
-                listed = codec.to_json([names[position] for position in positions]).decode()
-                [(rows,)] = self._state.read(SQL["find_ids"], (listed, generation.number))
-                for index, packed in msgspec.json.decode(rows):
-                    found[positions[index]] = _original(bytes.fromhex(packed))
+            if len(maybe := halves if known is None else halves[known[words] & bits == bits]):
+                saved = self._saved(generation, _buckets(maybe))
+                found += saved[_among(saved, maybe)].tolist()
         for unsaved in self._unsaved:
-            if not unsaved.rows.keys().isdisjoint(names):
-                for position, row in enumerate(map(unsaved.rows.get, names)):
-                    if row is not None:
-                        found[position] = _original(unsaved.originals, row)
-        return {
-            at: first for at, first in found.items() if now_ns - first.receive_ns < self._window_ns
+            if rows := [unsaved.rows[each] for each in unsaved.rows.keys() & hashes]:
+                found += _records(unsaved.records)[rows].tolist()
+        originals = {
+            (high, low): Original(*rest)
+            for high, low, *rest in found
+            if now_ns - rest[-1] < self._window_ns
         }
+        pairs = enumerate(map(tuple, halves.tolist()) if originals else ())
+        return {position: originals[pair] for position, pair in pairs if pair in originals}
+
+    def _saved(self, generation: _Generation, buckets: Ints) -> Ints:
+        rows = self._state.read(SQL["find_ids"], (generation.number, _listed(buckets)))
+        return _records(b"".join([packed for _, packed in rows]))
 
     def _remember(self, block: Block) -> None:
         batch, unsaved = block.batch, self._unsaved[-1]
-        if (ids := batch["id"]).null_count < len(ids):
-            first = len(unsaved.originals) // 24
-            unsaved.rows.update(
-                zip(id_names(block.topic_ids, ids), range(first, first + len(ids)), strict=True)
-            )
-            unsaved.rows.pop(None, None)
-            columns = [numbers(batch, name) for name in Original._fields]
-            unsaved.originals += np.column_stack(columns).astype("<i8").tobytes()
+        if hashes := self.hashes(block.topic_ids, batch["id"]):
+            first = len(unsaved.records) // (_WIDTH * _NUMBER.itemsize)
+            unsaved.rows.update(zip(hashes, range(first, first + len(hashes)), strict=True))
+            unsaved.rows.pop(NO_ID, None)
+            columns = [_halves(hashes), *(numbers(batch, name) for name in Original._fields)]
+            unsaved.records += np.column_stack(columns).astype(_NUMBER).tobytes()
 
     def _defer(self) -> None:
         self._drop_saved()
         if not (unsaved := self._unsaved[-1]).rows:
             return
-        names, now_ns = list(unsaved.rows), self._journal.latest_ns
+        records = _records(unsaved.records)
+        records, now_ns = records[records[:, :2].any(axis=1)], self._journal.latest_ns
         generation = self._open_generation(now_ns)
-        generation.count += len(names)
+        generation.count += len(records)
         generation.latest_ns = now_ns
         if generation.filter is not None:
-            np.bitwise_or.at(generation.filter, *_probes(names))
-        rows = np.fromiter(unsaved.rows.values(), np.int64, len(names))
-        originals = np.frombuffer(unsaved.originals, "V24")[rows].tobytes()
-        values = (generation.number, originals, codec.to_json(names).decode())
-        head = (generation.number, now_ns)
+            np.bitwise_or.at(generation.filter, *_probes(records))
+
+        def change(connection: sqlite3.Connection) -> None:
+            order, starts = runs(buckets := _buckets(records))
+            size, counts = _WIDTH * _NUMBER.itemsize, np.diff(starts, append=len(records))
+            places = np.column_stack([buckets[order[starts]], starts * size + 1, counts * size])
+            values = (generation.number, records.take(order, axis=0).data, _listed(places))
+            connection.execute(SQL["save_id_generation"], (generation.number, now_ns))
+            connection.execute(SQL["add_ids"], values)
+
         self._unsaved.append(_Unsaved())
-        self._journal.defer(
-            unsaved,
-            lambda connection: (
-                connection.execute(SQL["save_id_generation"], head),
-                connection.execute(SQL["add_ids"], values),
-            ),
-        )
+        self._journal.defer(unsaved, change)
 
     def _open_generation(self, now_ns: int) -> _Generation:
         last = self._generations[-1] if self._generations else _Generation(0, 0)
         if last.count >= GENERATION_IDS or now_ns - last.first_ns > self._window_ns:
-            empty = np.zeros(_FILTER_WORDS, np.uint64)
+            empty = np.zeros(_FILTER_WORDS, np.int64)
             self._generations.append(last := _Generation(last.number + 1, now_ns, empty, now_ns, 0))
             for old in self._generations[:-_MOST_FILTERS]:
                 old.filter = None
         return last
 
-    def forget(self, names: list[str | None]) -> Change:
+    def forget(self, hashes: list[bytes]) -> Change:
         """For ids whose blocks have left the journal."""
         self._drop_saved()
-        generations = [generation.number for generation in self._generations]
-        values = (codec.to_json(generations).decode(), codec.to_json(names).decode())
-        return lambda connection: connection.execute(SQL["forget_ids"], values)
+        halves, generations = _halves(hashes), [each.number for each in self._generations]
+
+        def change(connection: sqlite3.Connection) -> None:
+            buckets = _listed(np.unique(_buckets(halves)))
+            for number in generations:
+                rows = connection.execute(SQL["find_ids"], (number, buckets)).fetchall()
+                saved = _records(b"".join([packed for _, packed in rows]))
+                counts = [len(packed) // (_WIDTH * _NUMBER.itemsize) for _, packed in rows]
+                gone, ends = _among(saved, halves), np.cumsum(counts, dtype=np.int64)
+                for index in np.unique(ends.searchsorted(gone.nonzero()[0], "right")):
+                    own = slice(ends[index] - counts[index], ends[index])
+                    kept = saved[own][~gone[own]].tobytes()
+                    connection.execute(SQL["replace_ids"], (kept, rows[index][0]))
+
+        return change
 
     def _drop_saved(self) -> None:
         self._unsaved[:-1] = filter(self._journal.is_deferred, self._unsaved[:-1])
@@ -173,12 +210,10 @@ class RecentIds:
         if unfiltered := next((each for each in recent if each.filter is None), None):
             unfiltered.filter = self._read_filter(unfiltered)
 
-    def _read_filter(self, generation: _Generation) -> Words:
+    def _read_filter(self, generation: _Generation) -> NDArray[np.int64]:
         """For a generation from before the start, which takes no more ids."""
-        known, after = np.zeros(_FILTER_WORDS, np.uint64), ""
-        while True:
-            [(names, after)] = self._state.read(SQL["ids_after"], (generation.number, after))
-            if after is None:
-                return known
-            np.bitwise_or.at(known, *_probes(msgspec.json.decode(names)))
+        known = np.zeros(_FILTER_WORDS, np.int64)
+        for buckets in np.arange(_BUCKETS).reshape(-1, 256):
+            np.bitwise_or.at(known, *_probes(self._saved(generation, buckets)))
             gevent.sleep(0.001)
+        return known

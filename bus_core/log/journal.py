@@ -5,34 +5,47 @@ to undo. Counters are saved when the journal is trimmed, and recovered from it o
 """
 
 import sqlite3
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import date
+from pathlib import Path
+from typing import Any
 
-import pyarrow as pa
 from gevent.lock import Semaphore
 
 from bus_core.clock import SteadyClock
 from bus_core.days import Day, day_at
-from bus_core.errors import CannotStartError
+from bus_core.errors import BusError, CannotStartError
 from bus_core.log import block as blocks
-from bus_core.log.block import Block, Header
+from bus_core.log import spool
+from bus_core.log.block import Added, Block, Commit
+from bus_core.log.spool import SPOOL_FOLDER, WORTH_SPOOLING, Extent, Spool
 from bus_core.log.state import STATE_FILE, Change, State
 from bus_core.log.stores import Stores
 from bus_core.log.tail import Tail
-from bus_core.log.tally import Tally, tally
 from bus_core.log.topics import Topics
-from bus_core.schema import distinct, numbers
 from bus_core.settings import Settings
 from bus_core.statements import statements
 
 SQL = statements("log")
 
 
-def _damaged(last_seq: int, cause: object) -> CannotStartError:
-    return CannotStartError(
-        f"The journal in {STATE_FILE} is damaged at the block that ends at seq {last_seq}: "
-        f"{cause}. Nothing was changed; restore a backup, or run `bus rebuild`."
-    )
+def read_blocks(root: Path, rows: Iterable[Any], counted_seq: int) -> Iterator[Commit | str]:
+    """Each block of the journal's rows in order or, in its place, what is wrong with it."""
+    reached = None
+    for last_seq, checksum, head, body, *extent in rows:
+        try:
+            body = spool.read(root, Extent(*extent)) if body is None else body
+            commit = blocks.decode(checksum, head, body)
+        except (ValueError, TypeError) as error:
+            yield f"the journal's block that ends at seq {last_seq}: {error}"
+        else:
+            if commit.block.first_seq > (expected := (reached or counted_seq) + 1):
+                yield f"the journal's block from seq {expected} is missing"
+            yield commit
+        reached = last_seq
+    if reached and reached < counted_seq:
+        yield f"the journal's block that ends at seq {counted_seq} is missing"
 
 
 class Journal:
@@ -50,7 +63,7 @@ class Journal:
         self.stores = Stores(state, settings)
         self.topics = Topics(state, self.stores, settings.max_topics)
         self.tail = Tail(counted_seq)
-        self.on_commit: list[Callable[[Block, Tally], None]] = []
+        self.on_commit: list[Callable[[Block, Added], None]] = []
         """Told of each block as it becomes visible. They must not wait."""
         self.before_save: list[Callable[[], None]] = []
         """They may `defer` changes, and must not wait."""
@@ -58,24 +71,21 @@ class Journal:
         self._trimmed_seq = 0
         self._deferred: dict[Hashable, Change] = {}
         self._saving = Semaphore()
-        self._recover(counted_seq)
+        self._spool = Spool(settings.root, state.read(SQL["spooled"]).fetchall())
+        self._copying = 0
+        self._recover(settings.root, counted_seq)
 
-    def _recover(self, counted_seq: int) -> None:
-        for last_seq, *row in self._state.read(SQL["blocks"]):
-            try:
-                header, drafts = blocks.decode(*row)
-                expected = self.tail.head + 1
-                if header.first_seq > expected:
-                    raise ValueError(f"the block before it, from seq {expected}, is missing")
-            except (ValueError, TypeError) as error:
-                raise _damaged(last_seq, error) from None
-            block = blocks.number(header, drafts, distinct(drafts.column("topic"))[1])
-            if block.last_seq > counted_seq:
-                self._show(header, block)
+    def _recover(self, root: Path, counted_seq: int) -> None:
+        for found in read_blocks(root, self._state.read(SQL["blocks"]), counted_seq):
+            if isinstance(found, str):
+                raise CannotStartError(
+                    f"{root / STATE_FILE} or the folder `{SPOOL_FOLDER}` beside it is damaged: "
+                    f"{found}. Nothing was changed; restore a backup, or run `bus rebuild`."
+                )
+            if found.block.last_seq > counted_seq:
+                self._show(found)
             else:
-                self.tail.append(block)
-        if self.tail.head < counted_seq:
-            raise _damaged(counted_seq, "it is missing")
+                self.tail.append(found.block)
 
     def now(self) -> tuple[int, Day]:
         """The time and day of a message received now. Neither ever goes back."""
@@ -83,28 +93,30 @@ class Journal:
         self._day = day_at(self.latest_ns, self._zone, self._day)
         return self.latest_ns, self._day
 
-    def append(
-        self, header: Header, drafts: pa.RecordBatch, block: Block, also: Iterable[Change]
-    ) -> None:
+    def append(self, commit: Commit, also: Iterable[Change]) -> None:
         """Makes a block durable, in one transaction with `also`. One call at a time."""
         changes = (self.stores.additions(), self.topics.additions(), *also)
+        last_seq, trimmed = commit.block.last_seq, self._spare_seq
 
         def change(connection: sqlite3.Connection) -> None:
-            row = (block.last_seq, *blocks.encode(header, drafts))
-            connection.execute(SQL["append_block"], row)
+            checksum, head, body = blocks.encode(commit)
+            if body.size < WORTH_SPOOLING:
+                held: tuple[object, ...] = (body, None, None, None)
+            else:
+                held = (None, *self._spool.write(body, last_seq, trimmed))
+            connection.execute(SQL["append_block"], (last_seq, checksum, head, *held))
             for other in changes:
                 other(connection)
 
         self._state.write(change)
         self.stores.added()
         self.topics.added()
-        self._show(header, block)
+        self._show(commit)
 
-    def _show(self, header: Header, block: Block) -> None:
-        added = tally(block.topic_ids, numbers(block.batch, "seq"), numbers(block.batch, "size"))
-        stores = block.store_ids[added["last_seq"] - block.first_seq]
-        self.topics.count(added, stores, header.receive_ns)
-        self.stores.count(stores, added)
+    def _show(self, commit: Commit) -> None:
+        header, _, block, added = commit
+        self.topics.count(added, header.receive_ns)
+        self.stores.count(added)
         if header.receive_ns >= self.latest_ns:
             self.latest_ns, self._day = header.receive_ns, Day(header.day, header.day_end_ns)
         self.tail.append(block)
@@ -146,3 +158,33 @@ class Journal:
             self._state.write(change)
             self._deferred = {k: c for k, c in self._deferred.items() if changes.get(k) is not c}
             self._trimmed_seq = max(self._trimmed_seq, archived_seq)
+
+    @property
+    def _spare_seq(self) -> int:
+        return 0 if self._copying else self._trimmed_seq
+
+    @contextmanager
+    def being_copied(self) -> Iterator[None]:
+        """Meanwhile no spooled body is written over or deleted."""
+        self._copying += 1
+        try:
+            yield
+        finally:
+            self._copying -= 1
+
+    def shrink(self) -> None:
+        """Gives back the room of the blocks that have left."""
+        trimmed = self._spare_seq
+        self._state.alone(lambda _: self._spool.drop_spare(trimmed))
+        self._state.shrink()
+
+    def scrub(self) -> bool:
+        """Leaves no byte of the blocks that have left. False if a reader is in the way."""
+        if self._copying:
+            return False
+        self._state.alone(self._spool.empty)
+        return self._state.scrub()
+
+    def close(self) -> None:
+        with suppress(BusError):
+            self._state.alone(lambda _: self._spool.drop_spare(self._trimmed_seq))

@@ -46,10 +46,10 @@ class Log:
         self, settings: Settings, state: State, clock: SteadyClock, resources: ExitStack
     ) -> None:
         self._settings = settings
-        self._state = state
         self._clock = clock
         self._free_disk = (-1.0, 0)
         self.journal = journal = Journal(state, settings, clock)
+        resources.callback(journal.close)
         self.catalog = catalog = Catalog(settings.root, state, journal.stores)
         resources.callback(catalog.close)
         self.archiver = Archiver(journal, catalog, clock, settings.max_file_size)
@@ -167,7 +167,7 @@ class Log:
         sealed = self.archiver.seal(
             lambda file: file.day <= last_day or (day is None and not file.store.system), drain=True
         )
-        self._state.shrink()
+        self.journal.shrink()
         return [self.catalog.info(file) for file in sealed if not file.store.system]
 
     def prune(self, request: Prune) -> Pruned:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from msgspec.structs import replace
 
-from bus_core.log.block import Block
+from bus_core.log.block import Added, Block
 from bus_core.log.cursor import Cursor, Place, parse_start, parse_until
 from bus_core.log.filter import Filter
 from bus_core.log.history import Scan
@@ -16,7 +16,6 @@ from bus_core.log.journal import Journal
 from bus_core.log.locator import Locator
 from bus_core.log.reader import Reader
 from bus_core.log.retention import Retention
-from bus_core.log.tally import Tally
 from bus_core.log.waiters import Waiters
 
 _SHARED_PAGES = 16
@@ -66,11 +65,11 @@ class Pages:
         """Pages read from the tail since it last changed."""
         journal.on_commit.append(self._wake)
 
-    def _wake(self, _: Block, added: Tally) -> None:
+    def _wake(self, _: Block, added: Added) -> None:
         self._shared.clear()
         if self._waiters:
             names = self._journal.topics.names
-            self._waiters.wake([names[topic_id] for topic_id in added["topic"].tolist()])
+            self._waiters.wake([names[topic_id] for topic_id in added.topics.tolist()])
 
     def read(self, read: Read) -> Page:
         deadline = time.monotonic() + read.wait

@@ -17,7 +17,7 @@ from gevent.lock import RLock
 from bus_core.bodies import Notice, Pruned
 from bus_core.clock import SteadyClock
 from bus_core.errors import BusError, LimitReachedError, StoreFullError
-from bus_core.log.block import Block
+from bus_core.log.block import Added, Block
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.commit import Gate
 from bus_core.log.filter import Filter
@@ -100,8 +100,8 @@ class Retention:
     def _is_limited(self, store: Store) -> bool:
         return bool(self._age(store)) or store.limits.delete_when_acked or store.is_capped
 
-    def _watch(self, block: Block, added: Tally) -> None:
-        for store_id in set(block.store_ids[added["last_seq"] - block.first_seq].tolist()):
+    def _watch(self, _: Block, added: Added) -> None:
+        for store_id in set(added.stores.tolist()):
             store = self._stores.all[store_id]
             if self._is_limited(store) and (store.is_capped or store not in self._due_ns):
                 self._due_ns[store] = self._next_due_ns = 0

@@ -15,7 +15,7 @@ from bus_core.log.backlog import PIECE_BYTES
 from bus_core.log.catalog import FILE_ERRORS, Catalog, Contents, File
 from bus_core.log.files import grown
 from bus_core.log.history import fitting
-from bus_core.log.ids import RecentIds, id_names
+from bus_core.log.ids import RecentIds
 from bus_core.log.journal import Journal
 from bus_core.log.reader import Reader
 from bus_core.log.removal import OUTLINE, Rows, discount
@@ -117,10 +117,8 @@ class Rewriter:
         for rows in gone:
             for listener in self.on_remove:
                 listener(file.day, rows.topic_ids)
-            if rows.batch["id"].null_count < len(rows):
-                journal.defer(
-                    object(), self._ids.forget(id_names(rows.topic_ids, rows.batch["id"]))
-                )
+            if hashes := self._ids.hashes(rows.topic_ids, rows.batch["id"]):
+                journal.defer(object(), self._ids.forget(hashes))
             if counted := rows[rows.seqs >= floor]:
                 removed = counted.tally()
                 discount(journal, file.store, removed, counted.last_ns(removed), floor)

@@ -30,7 +30,6 @@ _MACHINE_CODES = (
 )
 _QUICK_TO_REWRITE = 4 << 20
 _PRAGMAS = """
-PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;

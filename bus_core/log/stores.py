@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from bus_core import codec
 from bus_core.errors import LimitReachedError
+from bus_core.log.block import Added
 from bus_core.log.state import Change, State
 from bus_core.log.tally import Tally, changed_rows
 from bus_core.patterns import Patterns, is_system
-from bus_core.schema import Ints
 from bus_core.settings import Limits, Settings, StoreSettings
 from bus_core.statements import statements
 from bus_core.units import Age
@@ -55,7 +55,7 @@ class Store:
     def folder(self) -> str:
         return folder_name(self.name)
 
-    @property
+    @cached_property
     def system(self) -> bool:
         return is_system(self.name)
 
@@ -142,11 +142,10 @@ class Stores:
     def floor(self, store: Store) -> int:
         return int(self.counters["floor_seq"][store.id])
 
-    def count(self, store_ids: Ints, added: Tally) -> None:
-        """`store_ids` has the store of each topic of the tally."""
-        np.add.at(self.counters["count"], store_ids, added["count"])
-        np.add.at(self.counters["bytes"], store_ids, added["bytes"])
-        self.counters["changed"][store_ids] = 1
+    def count(self, added: Added) -> None:
+        np.add.at(self.counters["count"], added.stores, added.counts)
+        np.add.at(self.counters["bytes"], added.stores, added.sizes)
+        self.counters["changed"][added.stores] = 1
 
     def discount(self, store: Store, removed: Tally, floor_seq: int) -> None:
         counters = self.counters[store.id]

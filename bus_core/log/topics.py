@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from bus_core import codec
 from bus_core.errors import LimitReachedError
+from bus_core.log.block import Added
 from bus_core.log.state import Change, State
 from bus_core.log.stores import Stores
 from bus_core.log.tally import Tally, changed_rows
@@ -50,24 +51,26 @@ class Topics:
 
     def ids_of(self, names: list[str]) -> Ints:
         """The ids of topics that exist."""
-        return np.fromiter(map(self.ids.__getitem__, names), np.int32, len(names))
+        return np.fromiter(map(self.ids.__getitem__, names), np.int64, len(names))
 
-    def prepare(self, names: list[str]) -> None:
+    def prepare(self, names: list[str]) -> Ints:
         """Gives each topic an id and a route. A topic shows only once it has had a message."""
-        new = [name for name in names if name not in self.ids]
-        if new and len(self.names) + len(new) > self._most and not is_system(new[0]):
-            raise LimitReachedError(
-                f"The topic {new[0]!r} would take this bus past its {self._most} topics. "
-                "Raise max_topics, or tell messages apart by key or tag."
-            )
-        if new:
-            self._add(new)
-        ids = self.ids_of(names)
-        for topic_id in ids[self.counters["route"][ids] == UNROUTED].tolist():
-            self.counters["route"][topic_id] = self._stores.route(self.names[topic_id]).id
+        try:
+            ids = self.ids_of(names)
+        except KeyError:
+            self._add([name for name in names if name not in self.ids])
+            ids = self.ids_of(names)
+        routes = self.counters["route"]
+        for topic_id in ids[routes[ids] == UNROUTED].tolist():
+            routes[topic_id] = self._stores.route(self.names[topic_id]).id
+        return ids
 
     def _add(self, names: list[str]) -> None:
-        start = len(self.names)
+        if (start := len(self.names)) + len(names) > self._most and not is_system(names[0]):
+            raise LimitReachedError(
+                f"The topic {names[0]!r} would take this bus past its {self._most} topics. "
+                "Raise max_topics, or tell messages apart by key or tag."
+            )
         self.names += names
         self.ids.update(zip(names, range(start, len(self.names)), strict=True))
         if len(self.names) > len(self._room):
@@ -98,17 +101,15 @@ class Topics:
             self._order = np.array(self._sorted, np.int32)
         return self._order[bisect_right(self._sorted, after, key=self.names.__getitem__) :]
 
-    def count(self, added: Tally, stores: Ints, receive_ns: int) -> None:
-        ids = added["topic"]
-        counters = self.counters[ids]
-        counters["store"] = stores
-        counters["count"] += added["count"]
-        counters["bytes"] += added["bytes"]
-        counters["last_topic_seq"] += added["count"]
-        counters["last_seq"] = added["last_seq"]
-        counters["last_receive_ns"] = receive_ns
-        counters["changed"] = 1
-        self.counters[ids] = counters
+    def count(self, added: Added, receive_ns: int) -> None:
+        ids, counters = added.topics, self.counters
+        counters["store"][ids] = added.stores
+        counters["count"][ids] += added.counts
+        counters["bytes"][ids] += added.sizes
+        counters["last_topic_seq"][ids] = added.last_topic_seqs
+        counters["last_seq"][ids] = added.last_seqs
+        counters["last_receive_ns"][ids] = receive_ns
+        counters["changed"][ids] = 1
 
     def discount(self, removed: Tally, last_ns: Ints | int) -> None:
         self.removals += 1

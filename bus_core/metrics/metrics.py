@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import deque
 from contextlib import suppress
+from itertools import compress
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -11,14 +12,12 @@ from msgspec.structs import replace
 from bus_core import codec, wire
 from bus_core.clock import SteadyClock
 from bus_core.errors import BusError
-from bus_core.log.block import Block
+from bus_core.log.block import Added, Block
 from bus_core.log.commit import Publish
 from bus_core.log.log import Log
-from bus_core.log.tally import Tally
 from bus_core.message import Draft
 from bus_core.metrics.bodies import Sample
 from bus_core.metrics.counters import Counters
-from bus_core.patterns import is_system
 from bus_core.subscriptions.bodies import SubscriptionInfo
 from bus_core.subscriptions.subscriptions import Subscriptions
 from bus_core.times import SECOND, Time
@@ -43,15 +42,12 @@ class Metrics:
         self._infos: tuple[float, list[SubscriptionInfo]] = (-math.inf, [])
         log.journal.on_commit.append(self._count)
 
-    def _count(self, block: Block, added: Tally) -> None:
+    def _count(self, _: Block, added: Added) -> None:
         # A commit may join the server's own messages with users'.
-        stores = self._log.journal.stores.all
-        store_ids = block.store_ids[added["last_seq"] - block.first_seq]
-        for store_id in set(store_ids.tolist()):
-            if is_system(stores[store_id].name):
-                added, store_ids = added[store_ids != store_id], store_ids[store_ids != store_id]
-        self.counters.published += sum(added["count"].tolist())
-        self.counters.published_bytes += sum(added["bytes"].tolist())
+        stores, store_ids = self._log.journal.stores.all, added.stores.tolist()
+        users = [not stores[store_id].system for store_id in store_ids]
+        self.counters.published += sum(compress(added.counts.tolist(), users))
+        self.counters.published_bytes += sum(compress(added.sizes.tolist(), users))
 
     def _totals(self) -> tuple[float, ...]:
         counters = self.counters

@@ -23,6 +23,7 @@ from bus_core.log import duckfile
 from bus_core.log.backlog import PIECE_BYTES, split_by_store
 from bus_core.log.catalog import file_path
 from bus_core.log.inspection import SQL
+from bus_core.log.spool import SPOOL_FOLDER
 from bus_core.log.state import RESTORING_FILE, STATE_FILE, STORE_FILES, connect, copy_state
 from bus_core.log.stores import folder_name
 from bus_core.log.witness import WITNESS_FILE, Testimony, Witness, testimony
@@ -120,9 +121,10 @@ def _set_aside(root: Path) -> Path | None:
         return None
     folder = next(path for n in count(1) if not (path := root / f"old-state-{n}").exists())
     disk.make_folder(folder)
-    for path in old:
-        disk.sync(Path(shutil.copy(path, folder)))
-    disk.sync(folder)
+    for path in [*old, *root.glob(f"{SPOOL_FOLDER}/*")]:
+        disk.make_folder((copy := folder / path.relative_to(root)).parent)
+        disk.sync(Path(shutil.copy(path, copy)))
+        disk.sync(copy.parent)
     return folder
 
 

@@ -11,15 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bus_core import codec
-from bus_core.log import block as blocks
 from bus_core.log.block import Block
 from bus_core.log.catalog import Contents, file_path
 from bus_core.log.cursor import parse_cursor
 from bus_core.log.inspection import SQL
+from bus_core.log.journal import read_blocks
 from bus_core.log.state import STATE_FILE
 from bus_core.log.stores import folder_name
 from bus_core.log.tally import TALLY
-from bus_core.schema import distinct
 from bus_core.settings import Limits
 from bus_core.statements import migrations, statements
 from bus_core.subscriptions.bodies import SubscriptionSettings
@@ -74,19 +73,8 @@ def table_faults(state: sqlite3.Connection) -> Iterator[str]:
             yield f"its two records of {record.path} disagree"
 
 
-def journal_blocks(state: sqlite3.Connection) -> Iterator[Block | str]:
+def journal_blocks(root: Path, state: sqlite3.Connection) -> Iterator[Block | str]:
     """Each block in order or, in its place, what is wrong with it."""
     [(_, counted_seq, *_)] = state.execute(LOG["bus"])
-    reached = None
-    for last_seq, *row in state.execute(LOG["blocks"]):
-        try:
-            header, drafts = blocks.decode(*row)
-        except (ValueError, TypeError) as error:
-            yield f"the journal's block that ends at seq {last_seq}: {error}"
-        else:
-            if header.first_seq > (expected := (reached or counted_seq) + 1):
-                yield f"the journal's block from seq {expected} is missing"
-            yield blocks.number(header, drafts, distinct(drafts.column("topic"))[1])
-        reached = last_seq
-    if reached and reached < counted_seq:
-        yield f"the journal's block that ends at seq {counted_seq} is missing"
+    for found in read_blocks(root, state.execute(LOG["blocks"]), counted_seq):
+        yield found if isinstance(found, str) else found.block

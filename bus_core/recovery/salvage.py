@@ -59,7 +59,7 @@ def salvage(root: Path) -> Salvage:
             found.topic_seqs = {name: int(last) for name, _, _, _, last, *_ in topics if last}
         with suppress(*STATE_ERRORS):
             found.store_names = {row[0]: str(row[1]) for row in state.execute(LOG["stores"])}
-            for block in journal_blocks(state):
+            for block in journal_blocks(root, state):
                 found.blocks += [block] if isinstance(block, Block) else []
         unchanged = not witnessed or witnessed.sha256 in ("", disk.checksum(copy))
         whole = state.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]

@@ -19,13 +19,14 @@ from gevent.lock import Semaphore
 from bus_core import codec, disk
 from bus_core.clock import SteadyClock
 from bus_core.errors import DiskFullError, NotFoundError, OverloadedError
+from bus_core.log import spool
 from bus_core.log.catalog import Contents, File
 from bus_core.log.inspection import FILE_ERRORS, SQL, Depth, find_fault
 from bus_core.log.log import Log
 from bus_core.log.state import OLD_STATES, STATE_FILE, copy_state, open_to_read
 from bus_core.recovery.backup_folder import FORMAT
 from bus_core.recovery.bodies import SETTINGS_FILE, Manifest, Part, SnapshotInfo
-from bus_core.recovery.records import file_records
+from bus_core.recovery.records import file_records, journal_blocks
 from bus_core.reports.reports import Reports
 from bus_core.settings import Settings
 from bus_core.threads import Chore, Threads
@@ -64,6 +65,14 @@ def _link(source: Path, target: Path) -> None:
         pass  # Two reports may have the same bytes.
     except OSError:  # The store is on another disk, or its disk has no links.
         shutil.copyfile(source, target)
+
+
+def _copy_with_journal(root: Path, state: sqlite3.Connection, target: Path) -> None:
+    copy_state(state, target)
+    with closing(sqlite3.connect(target, isolation_level=None)) as copy:
+        spool.fold(root, copy)
+        if fault := next((f for f in journal_blocks(root, copy) if isinstance(f, str)), None):
+            raise OSError(fault)
 
 
 def _name_by_checksum(draft: Path, path: str) -> Part:
@@ -108,6 +117,7 @@ class Snapshots:
         """A backup must not be what stops publishing."""
         needed = sum(file.contents.bytes for file in self._catalog if not file.contents.sha256)
         needed += 2 * sum(path.stat().st_size for path in self._root.glob(f"{STATE_FILE}*"))
+        needed += self._log.journal.tail.nbytes
         if self._log.free_disk() - needed < self._settings.min_free_disk:
             raise DiskFullError(
                 f"A backup needs {format_size(needed)} above min_free_disk on the server, to copy "
@@ -118,13 +128,16 @@ class Snapshots:
         for key in list(self._reports.made):
             self._reports.examine(*key)
         with ExitStack() as held:
-            with closing(open_to_read(self._root / STATE_FILE)) as state:
+            with (
+                self._log.journal.being_copied(),
+                closing(open_to_read(self._root / STATE_FILE)) as state,
+            ):
                 with self._reports.lock:
                     pins = self._hold_still(state, held)
                     files = [(file, file.path, file.contents) for file in pins]
                     parts = self._link_reports(folder, have)
                 [(_, head)], now_ns = state.execute(SQL["progress"]), self._clock.now_ns()
-                self._thread.run(copy_state, state, folder / STATE_FILE)
+                self._thread.run(_copy_with_journal, self._root, state, folder / STATE_FILE)
             # The archiver waits for the active files, so they go first.
             for file, _, contents in sorted(files, key=lambda each: bool(each[2].sha256)):
                 with pins[file]:

@@ -43,7 +43,7 @@ def _verify_root(root: Path, copy: Path) -> Verified:
             [(bus_id, *_)] = state.execute(LOG["bus"])
             reports = state.execute(statements("reports")["reports"]).fetchall()
             records = {record.path: record.contents for record in file_records(state)}
-            faults += [found for found in journal_blocks(state) if isinstance(found, str)]
+            faults += [found for found in journal_blocks(root, state) if isinstance(found, str)]
             faults += table_faults(state)
     except STATE_ERRORS as error:
         faults = faults or [f"it cannot be read: {error}"]

@@ -10,7 +10,7 @@ import duckdb
 import pytest
 
 from bus_core import disk
-from bus_core.log import duckfile
+from bus_core.log import duckfile, journal, spool
 from bus_core.log.state import State
 from tests.harness import FakeClock, LocalBus
 from tests.subscriptions.queues import Queue
@@ -57,6 +57,7 @@ class Images:
             patch.setattr(State, "alone", lambda state, work: alone(state, self.around(work)))
             for module, name in ((duckfile, "append"), (disk, "sync"), (disk, "remove")):
                 patch.setattr(module, name, self.around(getattr(module, name)))
+            patch.setattr(spool.Spool, "write", self.around(spool.Spool.write))
             yield
 
 
@@ -113,7 +114,11 @@ def recover(root, promised, *, crash_again):
 
 
 @pytest.mark.timeout(3600)
-def test_every_crash_point_recovers_and_so_does_every_crash_during_that_recovery(open_bus):
+def test_every_crash_point_recovers_and_so_does_every_crash_during_that_recovery(
+    open_bus, monkeypatch
+):
+    monkeypatch.setattr(journal, "WORTH_SPOOLING", 0)
+    monkeypatch.setattr(spool, "SEGMENT_BYTES", 1)
     bus = open_bus(**SETTINGS)
     images = Images(bus.root)
     images.promised = (0, 0)

@@ -31,7 +31,7 @@ class Disk:
 
     def __init__(self, root):
         self.root, self.journal = root, root / "state.sqlite-wal"
-        self.unsynced, self.existing = set(), set()
+        self.unsynced, self.existing, self.writing_through = set(), set(), set()
         self.commits, self.answers, self.violations = 0, [], []
 
     def must_be_synced(self, paths, before):
@@ -46,12 +46,11 @@ class Disk:
         if "sync" in call:
             self.unsynced.discard(path)
             self.commits += path == self.journal
-        elif not (call == "ftruncate" and path == self.journal):
+        elif not (path in self.writing_through or (call == "ftruncate" and path == self.journal)):
             if path == self.journal:
                 # Any commit may record a file, or trim the blocks that the file replaces.
-                files = {
-                    each for each in self.unsynced if each.is_relative_to(self.root / "stores")
-                }
+                folders = (self.root / "stores", self.root / "journal")
+                files = {each for each in self.unsynced if any(map(each.is_relative_to, folders))}
                 self.must_be_synced(files, "a commit")
             self.unsynced.add(path)
 
@@ -81,7 +80,7 @@ class Disk:
                 if self.matters(Path(target)):
                     self.on_descriptor(call, Path(target))
             elif call == "openat" and "O_CREAT" not in rest:
-                continue
+                self.writing_through.update(paths[:1] if "O_DSYNC" in rest else ())
             elif paths and paths[0] != self.root and self.matters(paths[0]):
                 self.on_names(call, paths)
         return self
@@ -90,13 +89,14 @@ class Disk:
 def test_each_answer_rename_and_trim_follows_the_fsyncs_that_it_depends_on(tmp_path):
     root, calls = trace(tmp_path)
     disk = Disk(root).replay(calls)
-    assert (len(disk.answers), disk.violations) == (10, [])
+    assert (len(disk.answers), disk.violations) == (11, [])
 
 
 @pytest.mark.parametrize(
     ("left_out", "violation"),
     [
         ("journal", "the answer to publish before the fsync of state.sqlite-wal"),
+        ("spool", "a commit before the fsync of 0"),
         ("folder", "a commit before the fsync of a"),
         ("draft", "a rename before the fsync of 2027-01-02.parquet.draft"),
     ],

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bus_core import disk
-from bus_core.log import state
+from bus_core.log import archiver, spool, state
 from tests.harness import FakeClock, LocalBus
 from tests.subscriptions.queues import Queue
 
@@ -21,6 +21,8 @@ def leave_out(which):
     sync = disk.sync
     if which == "journal":
         state._PRAGMAS += "PRAGMA synchronous = NORMAL;"
+    elif which == "spool":
+        os.O_DSYNC = 0
     elif which:
         spared = {"folder": Path.is_dir, "draft": lambda path: path.suffix == ".draft"}[which]
         disk.sync = lambda path: spared(path) or sync(path)
@@ -28,6 +30,7 @@ def leave_out(which):
 
 def main(root, which=None):
     leave_out(which)
+    archiver._STORES_AT_ONCE = 1  # A trace cannot tell which store a commit is about.
     bus = LocalBus(Path(root), FakeClock())
     bus.tick()
     pq.write_table(pa.table({"n": [1]}), report := io.BytesIO())
@@ -36,6 +39,7 @@ def main(root, which=None):
         "publish": lambda: bus.publish("a.x", "1", id="i"),
         "batch": lambda: bus.batch([{"topic": t} for t in ("a.y", "b")], producer="p", batch=1),
         "archive": lambda: bus.tick(60),
+        "large": lambda: bus.publish("a.x", "x" * spool.WORTH_SPOOLING),
         "more": lambda: bus.publish("a.x", "2"),
         "ack": lambda: queue.ack(queue.receive(limit=3)),
         "nack": lambda: queue.nack(queue.receive(), dead=True),

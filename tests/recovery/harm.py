@@ -99,3 +99,12 @@ def images(monkeypatch, watched):
         patch.setattr(disk, "sync", watching(disk.sync))
         patch.setattr(os, "replace", watching(os.replace))
         yield found
+
+
+def kill(bus):
+    """Leaves the files as `kill -9` would."""
+    image = bus.root.with_name("killed")
+    bus.core.state.alone(lambda _: shutil.copytree(bus.root, image))
+    bus.close()
+    shutil.rmtree(bus.root)
+    image.rename(bus.root)

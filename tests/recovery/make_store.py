@@ -15,6 +15,7 @@ from tests.recovery import harm
 from tests.subscriptions.queues import Queue
 
 STORES = Path(__file__).with_name("stores")
+LARGE = "c" * 200_000
 RICH = {
     "topic": "a.rich",
     "key": "k",
@@ -42,6 +43,7 @@ def fill(bus):
     keyed.nack(keyed.receive(limit=1), dead=True, reason="poison")
     answer = bus.batch([{"topic": "a", "text": "a3"}], producer="p", batch=1)
     harm.send(bus, "c1")
+    bus.publish("c", LARGE)
     return {
         "messages": bus.read(payload="base64"),
         "topics": bus.topics(),

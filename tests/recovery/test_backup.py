@@ -16,6 +16,7 @@ from bus_core.errors import (
     FileDamagedError,
     NotFoundError,
 )
+from bus_core.log import spool
 from bus_core.recovery.backup import back_up
 from bus_core.recovery.backup_folder import BackupFolder, locked
 from bus_core.recovery.restore import restore
@@ -95,6 +96,25 @@ def test_a_restore_has_everything_and_leaves_the_backup_untouched(open_bus, fold
         assert "max_waiters" not in tomllib.loads((new.root / "bus.toml").read_text())
         new.rotate()
     assert harm.checksums(folder) == before
+
+
+def test_a_backup_has_the_large_commits_that_left_the_journal_while_it_was_taken(
+    bus, folder, restored, monkeypatch
+):
+    monkeypatch.setattr(spool, "SEGMENT_BYTES", 1)
+    bus.publish("a", first := "1" * spool.WORTH_SPOOLING)
+    run = bus.core.snapshots._thread.run
+
+    def run_late(*arguments):
+        monkeypatch.setattr(bus.core.snapshots._thread, "run", run)
+        bus.rotate()
+        bus.publish("a", "2" * spool.WORTH_SPOOLING)
+        return run(*arguments)
+
+    monkeypatch.setattr(bus.core.snapshots._thread, "run", run_late)
+    back_up(Caller(bus), folder)
+    with restored() as new:
+        assert new.texts() == [first]
 
 
 def test_nothing_from_beyond_the_backup_skips_a_message(bus, folder, restored):

@@ -9,7 +9,7 @@ import pytest
 from bus_core.statements import migrations
 from tests.harness import LocalBus
 from tests.recovery import harm
-from tests.recovery.make_store import RICH, STORES
+from tests.recovery.make_store import LARGE, RICH, STORES
 from tests.subscriptions.queues import Queue
 
 
@@ -28,11 +28,11 @@ def test_a_store_of_each_version_opens_with_all_that_it_held(version, tmp_path, 
     clock.advance(61)
     with closing(LocalBus(tmp_path / "bus", clock)) as bus:
         assert {file["state"] for file in expected["files"]} == {"sealed", "active"}
-        assert bus.status()["unarchived"] == 2
+        assert bus.status()["unarchived"] == 3
         assert_includes(bus.files(), expected["files"])
         assert_includes(bus.read(payload="base64"), expected["messages"])
         assert_includes(bus.topics().values(), list(expected["topics"].values()))
-        assert bus.texts(start=expected["cursor"]) == ["a2", "b2", "a3", "c1"]
+        assert bus.texts(start=expected["cursor"]) == ["a2", "b2", "a3", "c1", LARGE]
         assert bus.http.get(f"/v1/reports/traffic/{harm.DAY}").data == harm.parquet()
 
         assert bus.batch([RICH])["duplicates"] == 1

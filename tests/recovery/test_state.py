@@ -1,6 +1,5 @@
 """A damaged state stops the start, and can be made anew from the files."""
 
-import shutil
 import sqlite3
 from contextlib import closing
 
@@ -12,16 +11,7 @@ from bus_core.recovery.rebuild import MARGIN, rebuild
 from bus_core.recovery.verify import verify
 from bus_core.statements import migrations
 from tests.recovery import harm
-from tests.recovery.harm import ALL, DAY, HARMS, SEALED, furnish, notices, send
-
-
-def kill(bus):
-    """Leaves the files as `kill -9` would."""
-    image = bus.root.with_name("killed")
-    bus.core.state.alone(lambda _: shutil.copytree(bus.root, image))
-    bus.close()
-    shutil.rmtree(bus.root)
-    image.rename(bus.root)
+from tests.recovery.harm import ALL, DAY, HARMS, SEALED, furnish, kill, notices, send
 
 
 def assert_refused(bus, cause="is damaged"):
@@ -95,7 +85,7 @@ def test_a_rebuild_keeps_the_blocks_beside_a_damaged_one(bus):
         send(bus, text)
     kill(bus)
     with closing(sqlite3.connect(bus.root / "state.sqlite")) as connection, connection:
-        connection.execute("UPDATE journal SET crc32 = crc32 + 1 WHERE last_seq = 10")
+        connection.execute("UPDATE journal SET checksum = zeroblob(8) WHERE last_seq = 10")
     assert "block that ends at seq 10" in verify(bus.root).damaged[0].cause
     with pytest.raises(CannotStartError, match="block that ends at seq 10"):
         bus.restart()

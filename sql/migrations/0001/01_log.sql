@@ -1,12 +1,13 @@
 -- One row: who this bus is, and how far the counters below are up to date.
 CREATE TABLE bus (
     id          TEXT NOT NULL,
+    id_salt     INTEGER NOT NULL,
     counted_seq INTEGER NOT NULL DEFAULT 0,
     latest_ns   INTEGER NOT NULL DEFAULT 0,
     day         TEXT,
     day_end_ns  INTEGER
 );
-INSERT INTO bus (id) VALUES (lower(hex(randomblob(8))));
+INSERT INTO bus (id, id_salt) VALUES (lower(hex(randomblob(8))), abs(random() >> 2));
 
 -- The present epoch is the newest. A restore starts one, and earlier epochs count only up to
 -- the seq where it began.
@@ -20,9 +21,12 @@ INSERT INTO epochs (id, after_seq) VALUES (1, 0);
 -- One row per commit, until all its messages are in files.
 CREATE TABLE journal (
     last_seq INTEGER PRIMARY KEY,
-    crc32    INTEGER NOT NULL,
+    checksum BLOB NOT NULL,  -- XXH3-64 of the header and the body
     header   BLOB NOT NULL,
-    body     BLOB NOT NULL
+    body     BLOB,           -- an Arrow record batch; NULL if it is in the file journal/<segment>
+    segment  INTEGER,
+    start    INTEGER,
+    size     INTEGER
 );
 
 CREATE TABLE stores (
@@ -109,9 +113,11 @@ CREATE TABLE id_generations (
     latest_ns INTEGER NOT NULL
 );
 
+-- A record is five little-endian 64-bit integers: two of the XXH3-128 of an id, seeded with
+-- bus.id_salt plus its topic's id, then the message's seq, topic_seq and receive_ns.
 CREATE TABLE ids (
     generation INTEGER NOT NULL,
-    name       TEXT NOT NULL,  -- <topic id>:<id>
-    original   BLOB NOT NULL,  -- seq, topic_seq and receive_ns, as little-endian 64-bit integers
-    PRIMARY KEY (generation, name)
-) WITHOUT ROWID;
+    bucket     INTEGER NOT NULL,  -- the low 14 bits of each record's first integer
+    records    BLOB NOT NULL
+);
+CREATE INDEX ids_by_bucket ON ids (generation, bucket);

@@ -1,0 +1,80 @@
+"""Large commits, whose bodies are kept in files beside the state."""
+
+import os
+
+import pytest
+
+from bus_core.errors import CannotStartError
+from bus_core.log import spool
+from bus_core.recovery.rebuild import rebuild
+from bus_core.recovery.verify import verify
+from tests.log.test_erase import SECRET, traces
+from tests.recovery.harm import kill
+
+
+@pytest.fixture(autouse=True)
+def small_segments(monkeypatch):
+    monkeypatch.setattr(spool, "SEGMENT_BYTES", 2 * spool.WORTH_SPOOLING)
+
+
+def send(bus, count, topic="t"):
+    texts = [os.urandom(spool.WORTH_SPOOLING // 2).hex() for _ in range(count)]
+    for text in texts:
+        bus.publish(topic, text)
+    return texts
+
+
+def segments(bus):
+    return sorted(path.name for path in bus.root.glob("journal/*"))
+
+
+def test_files_are_used_again_only_when_their_messages_are_archived(bus):
+    texts = send(bus, 5)
+    bus.crash()
+    texts += send(bus, 3)
+    assert segments(bus) == ["0", "1", "2", "3", "4"]
+    bus.tick(60)
+    bus.tick(1)
+    texts += send(bus, 9)
+    assert len(segments(bus)) == 5
+    bus.crash()
+    assert bus.texts() == texts
+
+
+def test_a_rotation_and_a_stop_give_the_room_back(bus):
+    texts = send(bus, 3)
+    bus.rotate()
+    assert segments(bus) == []
+    texts += send(bus, 3)
+    bus.restart()
+    assert (segments(bus), bus.texts()) == ([], texts)
+
+
+def test_an_erasure_reaches_bodies_that_have_left_the_journal(bus):
+    bus.publish("secret", SECRET * spool.WORTH_SPOOLING)
+    bus.tick(60)
+    late = []
+    # These are committed while the erasure is under way, so they are still in the journal.
+    scrub = bus.core.log.journal.scrub
+    bus.core.log.journal.scrub = lambda: late.extend(send(bus, 1)) or scrub()
+    assert "0" in traces(bus)
+    bus.call("DELETE", "/v1/topics/secret")
+    assert traces(bus) == []
+    bus.crash()
+    assert bus.texts() == late
+
+
+@pytest.mark.parametrize("harm", ["missing", "short", "flipped"])
+def test_a_damaged_body_stops_the_start_and_a_rebuild_keeps_the_others(bus, harm):
+    texts = send(bus, 3)
+    kill(bus)
+    content = (path := bus.root / "journal/1").read_bytes()
+    path.unlink()
+    if harm != "missing":
+        path.write_bytes(content[:-1] + (b"" if harm == "short" else bytes([content[-1] ^ 1])))
+    assert "block that ends at seq 3" in verify(bus.root).damaged[0].cause
+    with pytest.raises(CannotStartError, match="block that ends at seq 3"):
+        bus.restart()
+    assert (rebuild(bus.root).old_state / "journal/0").exists()
+    bus.restart()
+    assert bus.texts() == texts[:2]
