@@ -13,6 +13,7 @@ from bus_core.client.blocking import Client
 from bus_core.errors import (
     BusError,
     ConflictError,
+    ForbiddenError,
     InvalidMessageError,
     InvalidRequestError,
     TooLargeError,
@@ -87,6 +88,7 @@ class Import:
             saved = self._resume(None if again else self._file.load(), first, status.epoch)
             runs = chain([head], runs)
             self._at, ready = _catch_up(runs, saved)
+            self._sent_earlier = saved.end
             self._file.save(saved)  # With --again, the earlier run is forgotten here.
             try:
                 self._publish(chain(ready, runs), on_batch)
@@ -110,6 +112,8 @@ class Import:
     def _outlook(self) -> str:
         if not self._file.load():
             return " Nothing was stored."
+        if not self._at.start:
+            return " Run it again to go on."
         return f" The first {self._at.start:,} records are done; run it again to go on from there."
 
     def _publish(self, runs: Iterator[Records], on_batch: Callable[[int], None]) -> None:
@@ -150,8 +154,10 @@ class Import:
         self._file.save(at)
         try:
             self._deliver(batch, at)
-        except InvalidRequestError:
-            self._file.save(before)  # It is not in doubt, so the user may change its records.
+        except (InvalidRequestError, ForbiddenError):
+            # Unless an earlier run sent it, it is not in doubt, so the user may change its records.
+            if before.end >= self._sent_earlier:
+                self._file.save(before)
             raise
         except TooLargeError:  # The server's max_request_size is less than a batch.
             middle = len(records) // 2

@@ -41,10 +41,8 @@ def test_a_batch_in_doubt_is_stored_once(shell, monkeypatch, stored):
     assert shell.payloads() == LINES
 
 
-def use_new_token(shell, name):
-    made = shell.call(
-        "token", "create", name, "--allow", "admin", "--store-root", shell.server.root
-    )
+def use_new_token(shell, name, allow="admin"):
+    made = shell.call("token", "create", name, "--allow", allow, "--store-root", shell.server.root)
     shell.env["BUS_TOKEN"] = made.stdout
     shell.client.close()
     shell.client = shell.server.client(token=made.stdout)
@@ -62,6 +60,30 @@ def test_a_batch_in_doubt_is_stored_once_under_another_token(
     use_new_token(shell, "new")
     shell.call("import", path, "--topic", shell.topic)
     assert shell.payloads() == LINES
+
+
+def test_a_refusal_does_not_settle_a_batch_that_an_earlier_run_sent(
+    server, open_shell, monkeypatch
+):
+    shell = open_shell(server)
+    command = ["import", path := shell.file("a.ndjson", ndjson(LINES)), "--topic", shell.topic]
+    interrupt(shell, monkeypatch, path, stored=True)
+    use_new_token(shell, "reader", "read")
+    shell.call(*command, status=1)
+    use_new_token(shell, "admin")
+    path.write_bytes(ndjson([*LINES[:MAX_RECORDS], b'"added"', *LINES[MAX_RECORDS:]]))
+    assert "have changed" in shell.call(*command, status=1).stderr
+
+
+def test_a_file_that_a_token_could_not_import_may_be_changed(server, open_shell):
+    shell = open_shell(server)
+    command = ["import", shell.file("a.log", "a\nb\n"), "--topic", shell.topic]
+    use_new_token(shell, "reader", "read")
+    assert shell.call(*command, status=1).stderr.endswith("Nothing was stored.\n")
+    use_new_token(shell, "admin")
+    shell.file("a.log", "a\nc\n")
+    shell.call(*command)
+    assert shell.payloads() == [b"a", b"c"]
 
 
 def test_a_batch_in_doubt_is_stored_once_a_month_later(server, open_shell, monkeypatch):
