@@ -12,7 +12,8 @@ from bus_core.schema import DRAFTS
 
 _OPENING, _CLOSING = b'{"data":"', b'"}'
 _BATCH_BYTES = 1 << 20
-_REQUESTS_A_SECOND = 100
+_REQUESTS_A_SECOND = 50
+"""From each publisher at a set rate. It falls behind if an answer takes longer than its turn."""
 
 
 @dataclass(frozen=True)
