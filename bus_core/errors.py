@@ -1,5 +1,6 @@
 """The catalogue of errors. The server answers with these, and the client raises the same ones."""
 
+import traceback
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -181,3 +182,8 @@ class NotStoredError(BusError, code="not_stored", status=500):
 
 class CannotStartError(BusError, code="cannot_start", status=500):
     """The server cannot start with these settings."""
+
+
+def origin(error: BaseException) -> str:
+    """For the log, where a fault arose. Its own text may quote a payload or a token."""
+    return f"{type(error)}\n{''.join(traceback.format_tb(error.__traceback__))}".rstrip()

@@ -57,7 +57,7 @@ def is_uniform(column: pa.Array) -> bool:
 
 def distinct(column: pa.Array) -> tuple[list[str], Ints]:
     """The values of a column in order of first appearance, and each row's index among them."""
-    if is_uniform(column):
+    if len(column) == 1 or is_uniform(column):
         return [column[0].as_py()], np.zeros(len(column), np.int32)
     encoded = column.dictionary_encode()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()

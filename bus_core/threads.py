@@ -15,7 +15,7 @@ from gevent.event import AsyncResult, Event
 from gevent.hub import Waiter
 from gevent.threadpool import ThreadPool
 
-from bus_core.errors import BusError
+from bus_core.errors import BusError, origin
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -164,10 +164,14 @@ class Chore:
             try:
                 self._step()
             except Exception as error:
-                if str(error) != self.failure:
-                    unexpected = not isinstance(error, BusError)
-                    logger.error("The %s failed: %s", self.name, error, exc_info=unexpected)
-                self.failure = str(error)
+                expected = isinstance(error, BusError)
+                failure = (
+                    str(error) if expected else f"a fault in bus-core ({type(error).__name__})"
+                )
+                if failure != self.failure:
+                    told = failure if expected else origin(error)
+                    logger.error("The %s failed: %s", self.name, told)
+                self.failure = failure
                 self._stopped.wait(1)
             else:
                 self.failure = None

@@ -25,3 +25,8 @@ INSERT INTO file.messages SELECT * FROM rows;
 -- name: select
 -- Rows are stored in seq order, and DuckDB keeps that order.
 SELECT {columns} FROM file.messages WHERE {condition} LIMIT {limit};
+
+-- name: select_all
+SELECT {columns}, file_index::BIGINT AS owner
+FROM read_duckdb([{paths}], table_name = 'messages', hive_partitioning = false)
+WHERE {condition};

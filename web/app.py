@@ -3,7 +3,6 @@
 import importlib
 import logging
 import pkgutil
-import traceback
 
 from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
@@ -11,7 +10,13 @@ from werkzeug.routing import BaseConverter
 
 from bus_core import wire
 from bus_core.bus import Bus
-from bus_core.errors import BusError, InvalidRequestError, MethodNotAllowedError, NotFoundError
+from bus_core.errors import (
+    BusError,
+    InvalidRequestError,
+    MethodNotAllowedError,
+    NotFoundError,
+    origin,
+)
 
 from . import api, ui
 from .cors import Cors
@@ -48,9 +53,7 @@ def _answer_error(error: Exception) -> Response:
         return response
     if isinstance(error, HTTPException):
         return problem(InvalidRequestError(error.description or error.name))
-    # The error's own text may quote a payload or a token, so the log gets only where it arose.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    logger.error("%s %s failed\n%s%s", request.method, request.url_rule, frames, type(error))
+    logger.error("%s %s failed: %s", request.method, request.url_rule, origin(error))
     return problem(BusError("This is a fault in bus-core. The server's log has the details."))
 
 

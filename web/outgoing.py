@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import cast
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -12,54 +13,48 @@ from werkzeug import datastructures
 from bus_core import codec, wire
 from bus_core.errors import BusError, UnauthorizedError
 
-from .packing import WORTH_PACKING, coded_as, coding_for, pack
+from .packing import coded_as, coding_for, pack
 
 Headers = list[tuple[str, str]]
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
 class _Whole(Response):
-    """Granian sends a response in one piece only if it is a list."""
+    """Granian sends a response in one piece only if it is a list.
 
-    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        start_response(self.status, self._header_list())
-        return [] if environ["REQUEST_METHOD"] == "HEAD" else cast(list[bytes], self.response)
-
-    def _header_list(self) -> Headers:
-        return list(self.headers)
-
-
-class _ShortJson(_Whole):
-    """The answer to most requests. Werkzeug's headers are made only if a hook asks for them."""
+    Werkzeug's headers are made only if a view or a hook asks for them.
+    """
 
     direct_passthrough = False
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, status: int, headers: Headers) -> None:
         self.response, self._on_close = [body], []
-        self._status, self._status_code = "200 OK", 200
-        self._plain = [("Content-Type", wire.JSON), ("Content-Length", str(len(body)))]
+        self._status, self._status_code = _STATUS_LINES[status], status
+        self._plain = [*headers, ("Content-Length", str(len(body)))]
 
     @cached_property
     def headers(self) -> datastructures.Headers:  # type: ignore[override]
         return datastructures.Headers(self._plain)
 
-    def _header_list(self) -> Headers:
-        return list(vars(self).get("headers", self._plain))
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        start_response(self._status, list(vars(self).get("headers", self._plain)))
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else cast(list[bytes], self.response)
 
 
 def reply(
     body: bytes, content_type: str = wire.JSON, headers: Headers | None = None, status: int = 200
 ) -> Response:
-    return _Whole(body, status, headers, content_type=content_type)
+    return _Whole(body, status, [("Content-Type", content_type), *(headers or ())])
 
 
 def compressed(environ: WSGIEnvironment, response: Response) -> Response:
     """Compresses a large reply, if the caller asked for that."""
     if (
         isinstance(response, _Whole)
-        and (coding := coding_for(environ, len(response.get_data())))
+        and (coding := coding_for(environ, len(body := cast(list[bytes], response.response)[0])))
         and "Content-Encoding" not in response.headers
     ):
-        response.set_data(pack(response.get_data(), coding))
+        response.set_data(pack(body, coding))
         response.headers.extend(coded_as(coding))
     return response
 
@@ -68,10 +63,9 @@ def respond(environ: WSGIEnvironment, answer: object) -> Response:
     """The response for what a view returned."""
     if answer is None:
         return reply(b"", status=204)
-    if isinstance(answer, Response):
-        return compressed(environ, answer)
-    body = codec.to_json(answer)
-    return _ShortJson(body) if len(body) < WORTH_PACKING else compressed(environ, reply(body))
+    return compressed(
+        environ, answer if isinstance(answer, Response) else reply(codec.to_json(answer))
+    )
 
 
 def error_headers(error: BusError) -> Headers:

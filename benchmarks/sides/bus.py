@@ -89,26 +89,43 @@ class Bus(BatchSide):
         return [*http_head(target, self.workload.content_type, widths["payload"]), "payload"]
 
     def encode(self, batches: Iterable[Columns]) -> Iterator[bytes]:
-        bodies = {wire.ARROW: self._arrow, wire.MSGPACK: self._msgpack, wire.NDJSON: self._ndjson}
+        bodies: dict[str, Callable[[Iterable[Columns]], Iterator[bytes | bytearray]]] = {
+            wire.ARROW: self._arrow,
+            wire.MSGPACK: self._msgpack,
+            wire.NDJSON: self._ndjson,
+        }
         for body in bodies[self._form](batches):
             (head,) = http_head("/v1/messages", self._form, len(body))
             assert isinstance(head, bytes)
             yield head + body
 
-    def _arrow(self, batches: Iterable[Columns]) -> Iterator[bytes]:
+    def _arrow(self, batches: Iterable[Columns]) -> Iterator[bytearray]:
+        """The stream is made once. Each batch's values are then written over its buffers."""
+        count, stream, places = self.workload.batch, bytearray(), {}
+        for columns in batches:
+            if not stream:
+                stream = bytearray(arrow.encode(self._record_batch(columns)))
+                batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+                for name, column in columns.items():
+                    start = batch[name].buffers()[2].address - pa.py_buffer(stream).address
+                    size = count * batch[name][0].as_buffer().size
+                    values = np.frombuffer(stream, np.uint8, size, start)
+                    places[name] = values.reshape(count, -1)[:, -column.shape[1] :]
+            for name, place in places.items():
+                place[:] = columns[name]
+            yield stream
+
+    def _record_batch(self, columns: Columns) -> pa.RecordBatch:
         count = self.workload.batch
         prefix = np.tile(np.frombuffer(PREFIX.encode(), np.uint8), (count, 1))
-        constant = {
-            "tags": pa.repeat(pa.scalar([TAG], pa.map_(pa.string(), pa.string())), count),
-            "content_type": pa.repeat(self.workload.content_type, count),
+        named = columns | {"topic": np.hstack([prefix, columns["topic"]])}
+        arrays = {
+            name: _array(pa.binary() if name == "payload" else pa.string(), column)
+            for name, column in named.items()
         }
-        for columns in batches:
-            named = columns | {"topic": np.hstack([prefix, columns["topic"]])}
-            arrays = {
-                name: _array(pa.binary() if name == "payload" else pa.string(), column)
-                for name, column in named.items()
-            }
-            yield arrow.encode(pa.record_batch(arrays | constant))
+        arrays["tags"] = pa.repeat(pa.scalar([TAG], pa.map_(pa.string(), pa.string())), count)
+        arrays["content_type"] = pa.repeat(self.workload.content_type, count)
+        return pa.record_batch(arrays)
 
     def _msgpack(self, batches: Iterable[Columns]) -> Iterator[bytes]:
         def layout(widths: dict[str, int]) -> Layout:

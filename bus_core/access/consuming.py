@@ -15,7 +15,7 @@ from bus_core.bus import Bus
 from bus_core.errors import ForbiddenError
 from bus_core.log.eraser import ORIGIN_TAG
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
+from bus_core.log.windows import Scan
 from bus_core.patterns import Patterns
 from bus_core.subscriptions.letters import dead_topic
 from bus_core.subscriptions.subscription import Subscription

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from bus_core.client import calls, reading
 from bus_core.client.endpoint import Endpoint
+from bus_core.client.keeper import Keeper
 from bus_core.client.producer import Producer
 from bus_core.client.protocol import Answer, Call, Producers, Retries, refusal
 from bus_core.client.reading import Follower, Page, ReadOptions
@@ -51,6 +52,7 @@ class Client:
         endpoint = Endpoint.of(where, token, ca)
         self._transport = Transport(endpoint, timeout)
         self._producers = Producers()
+        self._keepers: dict[int, Keeper] = {}
         self.url = endpoint.url
         self.retry_for = retry_for
 
@@ -118,7 +120,11 @@ class Client:
 
     def subscription(self, name: str, consumer: str | None = None) -> Subscription:
         """A multicast consumer needs a name. In `key_shared`, keys stay with a name."""
-        return Subscription(self, Address(name, consumer))
+        return Subscription(self, Address(name, consumer), self._keeper)
+
+    def _keeper(self) -> Keeper:
+        pid = os.getpid()
+        return self._keepers.get(pid) or self._keepers.setdefault(pid, Keeper(self))
 
     def pages(
         self, patterns: str | Iterable[str] = "*", **options: Unpack[ReadOptions]

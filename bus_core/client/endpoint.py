@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 from dataclasses import dataclass, field
+from http.client import BadStatusLine
 from pathlib import Path
 
 from bus_core.client.directory import Directory
@@ -71,6 +72,10 @@ class Endpoint:
             return UntrustedServerError(
                 f"The certificate of {self.url} is not trusted ({error}). For a private one, "
                 "set BUS_CA to its file, or to that of the authority that signed it."
+            )
+        if type(error) is BadStatusLine:
+            return UnreachableError(
+                f"{self.url} does not answer in HTTP. If the bus has TLS, use https://."
             )
         cause = getattr(error, "strerror", None) or str(error) or "no answer in time"
         return UnreachableError(

@@ -2,17 +2,16 @@
 
 import functools
 import math
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from typing import Concatenate, ParamSpec, TypeVar
 
 from bus_core.client import subscription_calls as calls
 from bus_core.client.batch import Batch
+from bus_core.client.keeper import Keeper
 from bus_core.client.protocol import Call, Sender
 from bus_core.client.subscription_calls import Address
-from bus_core.errors import BusError
 from bus_core.subscriptions.bodies import Settled
 
 P = ParamSpec("P")
@@ -30,7 +29,8 @@ def _method(
 
 
 class Subscription:
-    def __init__(self, client: Sender, address: Address) -> None:
+    def __init__(self, client: Sender, address: Address, keeper: Callable[[], Keeper]) -> None:
+        self._keeper = keeper
         self.client = client
         self.address = address
 
@@ -60,21 +60,13 @@ class Subscription:
             if received.rows or received.gap or time.monotonic() >= deadline:
                 break
         batch: Batch[Settled] = Batch(self.address, received, self.client.send)
-        ended, error = threading.Event(), None
-
-        def keep_alive() -> None:
-            while not ended.wait(received.ack_timeout / 3):
-                with suppress(BusError):
-                    self.client.send(batch.extension())
-
-        if received.rows:
-            threading.Thread(target=keep_alive, name="bus-leases", daemon=True).start()
+        error, interval = None, received.ack_timeout / 3
         try:
-            yield batch
+            with self._keeper().keeping(batch, interval) if received.rows else nullcontext():
+                yield batch
         except BaseException as raised:
             error = raised
             raise
         finally:
-            ended.set()
             for call in batch.conclusion(error):
                 calls.warn_if_stale(self.client.send(call))

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
@@ -32,9 +33,10 @@ from bus_core.log.state import Change, State
 from bus_core.log.stores import Store, Stores
 from bus_core.log.tally import TALLY, Tally
 from bus_core.statements import statements
-from bus_core.threads import Threads
+from bus_core.threads import Threads, side_by_side
 
 SQL = statements("log")
+_READERS = 4
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
 
@@ -80,7 +82,7 @@ class Catalog:
         """Grows when rows leave a file. What was read from files before is then out of date."""
         self._state = state
         self._stores = stores
-        self._threads = Threads(4)
+        self._threads = Threads(_READERS)
         self.bus_id: str = state.read(SQL["bus"]).fetchall()[0][0]
         self._tallies: LRUCache[int, Tally] = LRUCache(64 << 20, lambda t: t.nbytes + 300)
         for file_id, store_id, day, number, *contents in state.read(SQL["files"]).fetchall():
@@ -195,14 +197,23 @@ class Catalog:
 
     def read(self, file: File, work: Callable[[Path], R], depth: Depth | None = None) -> R | None:
         """Runs `work` on a pinned file in a real thread. None if the file has been removed."""
-        with self.pins.reading([file]):
-            if file.removed:
-                return None
-            self.confirm(file, depth)
+        return self.read_all([file], lambda paths: work(paths[0]), depth)[1]
+
+    def read_all(
+        self, files: list[File], work: Callable[[list[Path]], R], depth: Depth | None = None
+    ) -> tuple[list[File], R | None]:
+        """As `read`, on those of the files that are still there, which it returns too."""
+        with self.pins.reading(files):
+            if not (files := [file for file in files if not file.removed]):
+                return files, None
+            unopened = sum(not file.opened for file in files)
+            side_by_side(partial(self.confirm, depth=depth), files, min(unopened, _READERS))
             try:
-                return self._threads.run(work, self.root / file.path)
+                return files, self._threads.run(work, [self.root / file.path for file in files])
             except FILE_ERRORS as error:
-                raise self.diagnose(file, error) from error
+                causes = [self.diagnose(file, error) for file in files]
+                damage = (cause for cause in causes if isinstance(cause, FileDamagedError))
+                raise next(damage, causes[0]) from error
 
     def confirm(self, file: File, depth: Depth | None = None) -> None:
         """Refuses a pinned file that is damaged. With no depth, it looks only if there is cause."""

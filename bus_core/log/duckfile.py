@@ -3,6 +3,7 @@
 No file stays open between calls, so open files and memory do not grow with the number of stores.
 """
 
+import glob
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from bus_core import disk
 from bus_core.errors import NewerFormatError
-from bus_core.schema import MESSAGES, is_uniform
+from bus_core.schema import MESSAGES, Ints, is_uniform, numbers
 from bus_core.statements import literal, statements
 
 FORMAT = 1
@@ -54,22 +55,28 @@ def _connect(*, write: bool) -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
-def _attached(path: Path, *, write: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
+def _connection(name: str, *, write: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
         connection = _idle[write].pop()
     except IndexError:
         connection = _connect(write=write)
     try:
-        attach = SQL["attach_to_write" if write else "attach_to_read"]
-        connection.execute(attach.format(path=literal(path), block_bytes=_BLOCK_BYTES))
         yield connection
-        connection.execute("DETACH file")
     except BaseException as error:
         connection.close()  # After some errors DuckDB refuses all further work.
         if "Conflicting lock" in str(error):
-            raise BusyError(f"another program has {path.name} open") from error
+            raise BusyError(f"another program has {name} open") from error
         raise
     _idle[write].append(connection)
+
+
+@contextmanager
+def _attached(path: Path, *, write: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
+    attach = SQL["attach_to_write" if write else "attach_to_read"]
+    with _connection(path.name, write=write) as connection:
+        connection.execute(attach.format(path=literal(path), block_bytes=_BLOCK_BYTES))
+        yield connection
+        connection.execute("DETACH file")
 
 
 def read_label(path: Path) -> Label:
@@ -119,6 +126,25 @@ def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = Fal
     return path.stat().st_size
 
 
+def _fetch(
+    connection: duckdb.DuckDBPyConnection, query: str, tables: Mapping[str, pa.Table]
+) -> pa.Table:
+    for name, table in tables.items():
+        connection.register(name, table)
+    rows = connection.sql(query).to_arrow_table()
+    for name in tables:
+        connection.unregister(name)
+    return rows
+
+
+def _listed(columns: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)
+
+
+def _as_messages(rows: pa.Table, columns: Sequence[str]) -> pa.Table:
+    return rows.select(columns).cast(pa.schema([MESSAGES.field(name) for name in columns]))
+
+
 def select(
     path: Path,
     columns: Sequence[str],
@@ -127,15 +153,20 @@ def select(
     limit: int | None = None,
 ) -> pa.Table:
     """The first rows that meet a condition, in seq order. The condition may use `tables`."""
-    listed = ", ".join(f'"{name}"' for name in columns)
-    query = SQL["select"].format(columns=listed, condition=condition, limit=limit or "NULL")
+    values = {"columns": _listed(columns), "condition": condition, "limit": limit or "NULL"}
     with _attached(path) as connection:
-        for name, table in tables.items():
-            connection.register(name, table)
-        rows = connection.sql(query).to_arrow_table()
-        for name in tables:
-            connection.unregister(name)
-    return rows.cast(pa.schema([MESSAGES.field(name) for name in columns]))
+        return _as_messages(_fetch(connection, SQL["select"].format(**values), tables), columns)
+
+
+def select_all(
+    paths: list[Path], columns: Sequence[str], condition: str, tables: Mapping[str, pa.Table]
+) -> tuple[pa.Table, Ints]:
+    """All such rows of several files, in any order, and the index of each one's file."""
+    listed = ", ".join(literal(glob.escape(str(path))) for path in paths)
+    query = SQL["select_all"].format(columns=_listed(columns), paths=listed, condition=condition)
+    with _connection("a file") as connection:
+        rows = _fetch(connection, query, tables)
+    return _as_messages(rows, columns), numbers(rows, "owner")
 
 
 def run(path: Path, statement: str, *, write: bool = False) -> list[tuple[Any, ...]]:

@@ -17,13 +17,13 @@ from bus_core.errors import FileDamagedError, InvalidRequestError, StorageFailed
 from bus_core.log.archiver import Archiver
 from bus_core.log.catalog import Catalog
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.journal import Journal
 from bus_core.log.reader import Reader
 from bus_core.log.removal import Rows
 from bus_core.log.retention import Retention
 from bus_core.log.rewriter import Rewriter
 from bus_core.log.state import State
+from bus_core.log.windows import Scan
 from bus_core.patterns import Patterns
 from bus_core.schema import Mask, distinct, numbers
 from bus_core.statements import statements

@@ -11,10 +11,10 @@ from bus_core.log import duckfile
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.cursor import Cursor, Place
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.journal import Journal
 from bus_core.log.reader import Reader
 from bus_core.log.tally import runs
+from bus_core.log.windows import Scan
 from bus_core.schema import Ints, numbers
 
 MAX_SNAPSHOT = 2_000_000

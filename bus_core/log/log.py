@@ -18,7 +18,6 @@ from bus_core.log.commit import Committer, Publish
 from bus_core.log.cursor import Place, parse_start
 from bus_core.log.eraser import Eraser
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.journal import Journal
 from bus_core.log.locator import Locator
 from bus_core.log.pages import Pages
@@ -29,6 +28,7 @@ from bus_core.log.rewriter import Rewriter
 from bus_core.log.state import State
 from bus_core.log.thinned import Thinned
 from bus_core.log.waiters import Waiters
+from bus_core.log.windows import Scan
 from bus_core.patterns import ALL_TOPICS, USER_TOPICS, Patterns
 from bus_core.settings import Settings
 from bus_core.threads import Chore

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from bus_core.log.block import Added, Block
 from bus_core.log.cursor import Cursor, Place, parse_start, parse_until
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.journal import Journal
 from bus_core.log.locator import Locator
 from bus_core.log.reader import Reader
 from bus_core.log.retention import Retention
 from bus_core.log.waiters import Waiters
+from bus_core.log.windows import Scan
 
 _SHARED_PAGES = 16
 
@@ -120,14 +120,15 @@ class Pages:
         key = (read.filter, read.limit, read.max_bytes, cursor, until, removals)
         if page := self._shared.get(key):
             return page
-        live = not cursor.ahead and not cursor.snapshot and cursor.after < head
+        # Time alone can end a read that has an `until`, so its empty page is soon out of date.
+        live = not (cursor.ahead or cursor.snapshot or (until and cursor.after == head))
         page = self._fill(read, cursor, until)
         if (
             live
             and head == self._journal.tail.head
             and cursor.after >= self._journal.tail.first_seq - 1
         ):
-            if len(self._shared) >= _SHARED_PAGES or page.batch.nbytes > 4 << 20:
+            if len(self._shared) >= _SHARED_PAGES or page.batch.get_total_buffer_size() > 4 << 20:
                 self._shared.clear()
             self._shared[key] = page
         return page

@@ -12,9 +12,10 @@ import pyarrow as pa
 from bus_core.errors import FileDamagedError
 from bus_core.log.catalog import Catalog
 from bus_core.log.filter import Filter
-from bus_core.log.history import History, Scan, Window, empty_batch, fitting
+from bus_core.log.history import History
 from bus_core.log.journal import Journal
 from bus_core.log.tally import locate
+from bus_core.log.windows import Scan, Window, empty_batch, fitting
 from bus_core.patterns import ALL_TOPICS
 from bus_core.schema import Ints, distinct, numbers
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from bus_core.errors import InvalidRequestError
 from bus_core.log.cursor import Cursor, parse_start, parse_until
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.log import Log
+from bus_core.log.windows import Scan
 from bus_core.message import Message
 from bus_core.schema import COLUMNS, Ints, numbers
 

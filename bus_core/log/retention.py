@@ -21,13 +21,13 @@ from bus_core.log.block import Added, Block
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.commit import Gate
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.journal import Journal
 from bus_core.log.reader import Reader
 from bus_core.log.removal import OUTLINE, Claims, Rows, discount
 from bus_core.log.stores import Store
 from bus_core.log.tally import Tally
 from bus_core.log.thinned import Thinned
+from bus_core.log.windows import Scan
 from bus_core.patterns import ALL_TOPICS
 from bus_core.schema import Ints, numbers
 from bus_core.times import LATEST_NS, SECOND

@@ -14,13 +14,13 @@ from bus_core.log.archiver import Archiver
 from bus_core.log.backlog import PIECE_BYTES
 from bus_core.log.catalog import FILE_ERRORS, Catalog, Contents, File
 from bus_core.log.files import grown
-from bus_core.log.history import fitting
 from bus_core.log.ids import RecentIds
 from bus_core.log.journal import Journal
 from bus_core.log.reader import Reader
 from bus_core.log.removal import OUTLINE, Rows, discount
 from bus_core.log.retention import Retention
 from bus_core.log.tally import TALLY, Tally
+from bus_core.log.windows import fitting
 from bus_core.schema import COLUMNS, Ints, Mask, numbers
 
 _MOST_REMOVED_BYTES = 192 << 20

@@ -6,8 +6,8 @@ What was told is read from the topic itself, so a crash after a seal only delays
 from bus_core import codec, wire
 from bus_core.log.commit import Publish
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.log import Log
+from bus_core.log.windows import Scan
 from bus_core.message import Draft
 from bus_core.patterns import Patterns
 from bus_core.wire.columns import drafts_to_arrow

@@ -14,11 +14,11 @@ from bus_core.errors import ConflictError, FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.catalog import Contents, File
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.inspection import SQL
 from bus_core.log.log import Log
 from bus_core.log.removal import discount
 from bus_core.log.tally import Tally, locate
+from bus_core.log.windows import Scan
 from bus_core.patterns import Patterns
 from bus_core.recovery.bodies import GivenUp
 from bus_core.schema import Ints, numbers

@@ -10,16 +10,16 @@ from gevent.lock import Semaphore
 from bus_core.errors import LimitReachedError
 from bus_core.log.cursor import Cursor
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan, fitting
 from bus_core.log.log import Log
 from bus_core.log.removal import Rows
 from bus_core.log.tally import locate
+from bus_core.log.windows import Scan, fitting
 from bus_core.patterns import Patterns
 from bus_core.schema import Ints, Mask, numbers
 from bus_core.subscriptions.bodies import SubscriptionSettings
 from bus_core.subscriptions.consumers import Consumer
 from bus_core.subscriptions.keys import Owners, hash_keys, stuck_keys
-from bus_core.subscriptions.letters import redriven_topic
+from bus_core.subscriptions.letters import redriven_topic, restore
 from bus_core.subscriptions.queue import Queue, Stage
 
 MAX_WAITING = 100_000
@@ -51,9 +51,9 @@ class Feed:
     def _keys(self, batch: pa.RecordBatch) -> Ints:
         return hash_keys(batch["key"]) if self._keyed else np.zeros(len(batch), np.int64)
 
-    def _untaken(self, batch: pa.RecordBatch) -> Mask:
-        seqs = numbers(batch, "seq")
-        return self.queue.untaken(seqs, self._keys(batch) if len(self.queue.parked) else seqs)
+    def _untaken(self, batch: pa.RecordBatch, queue: Queue | None = None) -> Mask:
+        seqs, queue = numbers(batch, "seq"), queue or self.queue
+        return queue.untaken(seqs, self._keys(batch) if len(queue.parked) else seqs)
 
     def _take_up(self, batch: pa.RecordBatch, keys: Ints, rows: Mask | slice) -> None:
         seqs, sizes, times = (numbers(batch, name)[rows] for name in ("seq", "size", "receive_ns"))
@@ -158,11 +158,18 @@ class Feed:
         through = int(seqs[-1]) if len(seqs) else 0
         return self._log.reader.take(Scan(self.filter, through, len(seqs), seqs=seqs), 0, max_bytes)
 
+    def restored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """What was fetched, as consumers see it."""
+        ever_redriven = redriven_topic(self.queue.id) in self._log.journal.topics.ids
+        return restore(batch) if ever_redriven else batch
+
     def _untaken_rows(self, rows: int) -> Iterator[pa.RecordBatch]:
+        """As of now: this would never catch up with consumers that go on meanwhile."""
+        queue = replace(self.queue)
         scan = Scan(self.filter, self._log.journal.tail.head, columns=_OUTLINE)
-        scan = scan if len(self.queue.parked) else replace(scan, rows=rows)
-        for window in self._log.reader.scan(scan, self.queue.untaken_after):
-            if (untaken := self._untaken(window.batch)).any():
+        scan = scan if len(queue.parked) else replace(scan, rows=rows)
+        for window in self._log.reader.scan(scan, queue.untaken_after):
+            if (untaken := self._untaken(window.batch, queue)).any():
                 yield window.batch.filter(untaken)
 
     def upcoming(self, limit: int) -> Ints:

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from bus_core.log.commit import Publish
 from bus_core.log.filter import Filter
-from bus_core.log.history import Scan
 from bus_core.log.log import Log
+from bus_core.log.windows import Scan
 from bus_core.patterns import Patterns
 from bus_core.schema import COLUMNS, Ints, Mask, numbers
 from bus_core.subscriptions import receipts

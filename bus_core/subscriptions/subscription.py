@@ -16,14 +16,13 @@ from bus_core.log.cursor import Cursor, parse_start
 from bus_core.log.log import Log
 from bus_core.log.state import State
 from bus_core.log.tally import locate
-from bus_core.schema import Ints, numbers
+from bus_core.schema import Ints, as_column, numbers
 from bus_core.subscriptions import receipts
 from bus_core.subscriptions.bodies import UNNAMED, Nack, Settled, SubscriptionSettings
 from bus_core.subscriptions.consumers import Consumer, Consumers, consumer_id
 from bus_core.subscriptions.feed import Feed, matching
 from bus_core.subscriptions.keys import Owners
 from bus_core.subscriptions.ledger import Ledger
-from bus_core.subscriptions.letters import restore
 from bus_core.subscriptions.queue import Queue, Records, Stage, new_token
 from bus_core.subscriptions.records import SQL, load_queues
 
@@ -222,10 +221,10 @@ class Subscription:
             leased = leased[found]
             if not len(batch):
                 return None
-        batch = restore(batch).append_column(
+        batch = feed.restored(batch).append_column(
             "receipt", receipts.write(leased["token"], leased["seq"])
         )
-        return batch.append_column("attempt", pa.array(leased["attempt"].copy())), leased
+        return batch.append_column("attempt", as_column(leased["attempt"].copy())), leased
 
     def _room(self, queue: Queue) -> int:
         return self.settings.max_in_flight - int(queue.at(Stage.LEASED).sum())
@@ -238,7 +237,7 @@ class Subscription:
         feeds = [feed for held, feed in self.feeds.items() if name in (None, held)]
         feeds = feeds or [self._new_feed(name or "", self._origin)]
         feed = min(feeds, key=lambda each: each.queue.owed_after)
-        return restore(feed.fetch(feed.upcoming(limit), max_bytes)[0])
+        return feed.restored(feed.fetch(feed.upcoming(limit), max_bytes)[0])
 
     def _settle(
         self, given: list[str], act: Callable[[Queue, Ints], None], *, lapsed_too: bool = False

@@ -1,21 +1,25 @@
 """Arrow streams: a client's batch in, a page out."""
 
 import struct
+from itertools import chain, repeat
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cachetools import LRUCache, cached
 
 from bus_core.errors import BusError, InvalidMessageError, InvalidRequestError
-from bus_core.schema import DRAFTS, MESSAGES, SERVER_COLUMNS, Ints, Mask
+from bus_core.schema import DRAFTS, MESSAGES, Ints, Mask
 from bus_core.times import EARLIEST_NS, LATEST_NS, OUT_OF_RANGE
-from bus_core.wire.arrow_headers import check_headers
+from bus_core.wire.arrow_headers import check_headers, never_null
 from bus_core.wire.compression import too_large
 
 _VIEWS = {pa.string_view().id, pa.binary_view().id}
 _TEXTS = _VIEWS | {pa.string().id, pa.binary().id, pa.large_string().id, pa.large_binary().id}
 _TAGS = DRAFTS.field("tags").type
+_FIELDS, _TAG_TEXT = list(DRAFTS), pa.field("tags", pa.string())
 
 
 def encode(batch: pa.RecordBatch | pa.Table) -> bytes:
@@ -27,6 +31,25 @@ def encode(batch: pa.RecordBatch | pa.Table) -> bytes:
     return b"".join(parts)
 
 
+class _Layout(NamedTuple):
+    """What follows from a valid schema."""
+
+    never_null: list[bool]
+    places: list[int]
+    """Of each column of a draft, or -1."""
+    shares: bool
+    """Whether values can share their bytes, and so stand for more than the stream holds."""
+    nbytes: int
+
+
+@cached(LRUCache(256 << 10, lambda layout: layout.nbytes), key=bytes)
+def _layout(message: bytes) -> _Layout:
+    _check_schema(schema := pa.ipc.read_schema(pa.py_buffer(message)))
+    plain = all(field.type == MESSAGES.field(field.name).type for field in schema)
+    places = list(map(schema.get_field_index, DRAFTS.names))
+    return _Layout(never_null(schema), places, not plain, len(message))
+
+
 def decode_drafts(body: bytes, most: int) -> pa.RecordBatch:
     """The server's own columns are ignored, so what was read can be published again.
 
@@ -34,31 +57,25 @@ def decode_drafts(body: bytes, most: int) -> pa.RecordBatch:
     """
     try:
         reader = pa.ipc.open_stream(body)
-        if (schema := reader.schema) != DRAFTS:
-            _check_schema(schema)
-        check_headers(body, schema, most)
+        layout = _layout(reader.schema.serialize().to_pybytes())
+        check_headers(body, layout.never_null, most)
         table = reader.read_all()
         table.validate()
-        columns = zip(schema.names, table.columns, strict=True)
-        given = {name: column.chunks for name, column in columns if name not in SERVER_COLUMNS}
-        if sum(_spelt_out(chunk) for chunks in given.values() for chunk in chunks) > most:
-            raise too_large(most)
-        arrays = [
-            _column(given[field.name], field)
-            if field.name in given
-            else pa.nulls(len(table), field.type)
-            for field in DRAFTS
+        given: list[list[pa.Array]] = [
+            table.column(place).chunks if place >= 0 else [] for place in layout.places
         ]
+        if layout.shares and sum(map(_spelt_out, chain(*given))) > most:
+            raise too_large(most)
+        arrays = list(map(_column, given, _FIELDS, repeat(len(table))))
     except BusError:
         raise
     except (pa.ArrowException, OSError, ValueError, IndexError, struct.error) as error:
         raise InvalidRequestError(f"The body is not an Arrow stream: {error}") from None
-    drafts = pa.RecordBatch.from_arrays(arrays, schema=DRAFTS)
-    if drafts["topic"].null_count:
-        _refuse(np.asarray(drafts["topic"].is_null()), "topic", "it is null")
-    if drafts["payload"].null_count:
-        return drafts.set_column(len(DRAFTS) - 1, "payload", drafts["payload"].fill_null(b""))
-    return drafts
+    if (topics := arrays[0]).null_count:
+        _refuse(np.asarray(topics.is_null()), "topic", "it is null")
+    if arrays[-1].null_count:
+        arrays[-1] = arrays[-1].fill_null(b"")
+    return pa.RecordBatch.from_arrays(arrays, schema=DRAFTS)
 
 
 def _entry_types(kind: pa.DataType) -> list[pa.DataType]:
@@ -117,7 +134,7 @@ def _spelt_out(array: pa.Array) -> int:
     return int(_lengths(array).sum()) if array.type.id in _VIEWS else array.get_total_buffer_size()
 
 
-def _column(chunks: list[pa.Array], field: pa.Field) -> pa.Array:
+def _column(chunks: list[pa.Array], field: pa.Field, count: int) -> pa.Array:
     parts, first = [], 0
     for chunk in chunks:
         rows = np.arange(first, first := first + len(chunk))
@@ -125,7 +142,9 @@ def _column(chunks: list[pa.Array], field: pa.Field) -> pa.Array:
             parts.append(pa.nulls(len(chunk), field.type))
         else:
             parts.append(_tags(chunk, rows) if chunk.type.num_fields else _cast(chunk, field, rows))
-    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts or [pa.nulls(0, field.type)])
+    if len(parts) > 1:
+        return pa.concat_arrays(parts)
+    return parts[0] if parts else pa.nulls(count, field.type)
 
 
 def _cast(array: pa.Array, field: pa.Field, rows: Ints) -> pa.Array:
@@ -136,6 +155,8 @@ def _cast(array: pa.Array, field: pa.Field, rows: Ints) -> pa.Array:
         if "UTF8" not in str(error):
             raise
         _refuse_encoding(array, field.name, rows)
+    if array.type == field.type and array.type.id in _TEXTS:
+        return array
     if pa.types.is_dictionary(array.type):
         named = array.dictionary
         array = (named.cast(pa.large_binary()) if named.type.id in _VIEWS else named).take(
@@ -150,7 +171,7 @@ def _cast(array: pa.Array, field: pa.Field, rows: Ints) -> pa.Array:
     if not (is_name or (kind.id in _TEXTS and field.type.id in _TEXTS)):
         raise _wrong_type(field.name, kind)
     try:
-        return array if kind == field.type else array.cast(field.type)
+        return array.cast(field.type)
     except pa.ArrowInvalid:
         _refuse_encoding(array, field.name, rows)
         raise
@@ -178,12 +199,13 @@ def _times(array: pa.Array, field: str, rows: Ints) -> pa.Array:
 def _tags(lists: pa.Array, rows: Ints) -> pa.MapArray:
     """Arrow allows maps that DuckDB would refuse later, so they are built again from their rows."""
     offsets = lists.offsets.to_numpy()
-    counts = np.diff(offsets)
-    if offsets[0] < 0 or offsets[-1] > len(lists.values) or counts.min() < 0:
+    counts = offsets[1:] - offsets[:-1]
+    fewest = counts.min()
+    if offsets[0] < 0 or offsets[-1] > len(lists.values) or fewest < 0:
         raise ValueError("the offsets of `tags` are out of order")
     entries = lists.values[offsets[0] : offsets[-1]]
-    owners, text = rows.repeat(counts), pa.field("tags", pa.string())
-    names, values = (_cast(part, text, owners) for part in entries.flatten())
+    owners = rows.repeat(counts)
+    names, values = (_cast(part, _TAG_TEXT, owners) for part in entries.flatten())
     if lists.null_count and counts[unset := np.asarray(lists.is_null())].any():
         kept = (~unset).repeat(counts)
         names, values, owners = names.filter(kept), values.filter(kept), owners[kept]
@@ -196,7 +218,7 @@ def _tags(lists: pa.Array, rows: Ints) -> pa.MapArray:
         pairs = np.sort(owners << 32 | names.dictionary_encode().indices.to_numpy())
         if len(twice := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise InvalidMessageError.at(int(twice[0] >> 32), "tags", "a tag is given twice")
-    if lists.type == _TAGS and len(names) == len(lists.values) and counts.all():
+    if lists.type == _TAGS and len(names) == len(lists.values) and fewest:
         return lists
     ends = pa.array(np.concatenate([[0], counts.cumsum()]), pa.int32())
     untagged = None if counts.all() else pa.array(counts == 0)

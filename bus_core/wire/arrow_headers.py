@@ -54,6 +54,10 @@ def _never_null(kind: pa.DataType, above: int = 0) -> Iterator[bool]:
         yield from _never_null(kind.field(index).type, below)
 
 
+def never_null(schema: pa.Schema) -> list[bool]:
+    return [never for field in schema for never in _never_null(field.type)]
+
+
 def _unpacked_size(batch: _Table, body: pa.Buffer) -> int:
     buffers = batch.pairs(_BATCH_BUFFERS)
     sizes = [length for _, length in buffers]
@@ -62,9 +66,11 @@ def _unpacked_size(batch: _Table, body: pa.Buffer) -> int:
     return sum(map(abs, sizes))
 
 
-def check_headers(stream: bytes, schema: pa.Schema, most: int) -> None:
-    """Raises ValueError, struct.error or Arrow's errors if the stream is malformed."""
-    never_null = [never for field in schema for never in _never_null(field.type)]
+def check_headers(stream: bytes, keys: list[bool], most: int) -> None:
+    """Raises ValueError, struct.error or Arrow's errors if the stream is malformed.
+
+    `keys` is what `never_null` says of its schema.
+    """
     source = pa.BufferReader(stream)
     rows = size = dictionaries = 0
     for message in pa.ipc.MessageReader.open_stream(source):
@@ -82,7 +88,7 @@ def check_headers(stream: bytes, schema: pa.Schema, most: int) -> None:
         else:
             check_count(rows := rows + max(nodes[0][0], 0))
             size += dictionaries // _REVALIDATIONS
-            if any(never and nulls for never, (_, nulls) in zip(never_null, nodes, strict=True)):
+            if any(never and nulls for never, (_, nulls) in zip(keys, nodes, strict=True)):
                 raise InvalidMessageError("A tag's name is null. Nothing was stored.", field="tags")
         if max(size := size + unpacked, max(nodes)[0]) > most:
             raise too_large(most)

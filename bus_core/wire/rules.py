@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bus_core.errors import InvalidMessageError, TooLargeError
 from bus_core.message import Draft
 from bus_core.patterns import is_system
-from bus_core.schema import Mask, distinct
+from bus_core.schema import Mask, distinct, lengths
 from bus_core.units import format_size
 
 MAX_BATCH = 1_000_000
@@ -68,31 +68,52 @@ def check_count(count: int) -> None:
         raise TooLargeError(f"A batch holds at most {MAX_BATCH} messages. Send it in parts.")
 
 
-def _outside(column: pa.Array, least: int, most: int) -> Mask | bool:
+_HARMLESS = bytes(code for code in range(128) if not topic_fault(chr(code)) and chr(code) != ":")
+"""A topic of these bytes alone can be wrong only in its length."""
+
+
+def _bytes(column: pa.Array) -> bytes:
+    """All its values, and perhaps others."""
+    return bytes(column.buffers()[2] or b"")
+
+
+def _outside(column: pa.Array, least: int, most: int) -> list[int]:
+    """The first row whose length is wrong, if there is one."""
     if column.null_count == len(column):
-        return False
-    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
-    lengths = offsets[1:] - offsets[:-1]
-    outside: Mask = (lengths < least) | (lengths > most)
-    return outside & np.asarray(column.is_valid()) if column.null_count else outside
+        return []
+    sizes = lengths(column)
+    if sizes.max() <= most and (not least or sizes.min() >= least):
+        return []
+    return _first(((sizes < least) | (sizes > most)) & np.asarray(column.is_valid()))
+
+
+def _first(wrong: Mask) -> list[int]:
+    return [int(wrong.argmax())] if wrong.any() else []
+
+
+def _wrong_rows(drafts: pa.RecordBatch, max_size: int) -> list[int]:
+    """For each rule that is broken, the first row to break it."""
+    topics, ids, tags = drafts["topic"], drafts["id"], drafts["tags"]
+    rows = _outside(drafts["payload"], 0, max_size)
+    for field, most in MAX_BYTES.items():
+        rows += _outside(drafts[field], field in ("topic", "id"), most)
+    if _bytes(topics).translate(None, _HARMLESS):
+        names, codes = distinct(topics)
+        faults = [len(name) > MAX_BYTES["topic"] or bool(topic_fault(name)) for name in names]
+        rows += _first(np.array(faults, np.bool_)[codes])
+    if ids.null_count < len(ids) and b"\0" in _bytes(ids):
+        rows += _first(np.asarray(pc.match_substring(ids, "\0").fill_null(False)))
+    if tags.null_count < len(tags):
+        rows += _outside(tags, 0, MAX_TAGS)
+        for entry in _outside(tags.keys, 1, MAX_TAG_NAME) + _outside(tags.items, 0, MAX_TAG_VALUE):
+            rows.append(int(tags.offsets.to_numpy().searchsorted(entry, "right")) - 1)
+    return rows
 
 
 def check_batch(drafts: pa.RecordBatch, max_size: int) -> None:
     check_count(len(drafts))
-    names, codes = distinct(drafts["topic"])
-    wrong = np.array([len(n) > 255 or bool(topic_fault(n)) for n in names], np.bool_)[codes]
-    wrong |= _outside(drafts["payload"], 0, max_size)
-    for field in ("key", "id", "content_type"):
-        wrong |= _outside(drafts[field], field == "id", MAX_BYTES[field])
-    if (ids := drafts["id"]).null_count < len(ids):
-        wrong |= np.asarray(pc.match_substring(ids, "\0").fill_null(False))
-    if (tags := drafts["tags"]).null_count < len(tags):
-        offsets = tags.offsets.to_numpy()
-        wrong |= offsets[1:] - offsets[:-1] > MAX_TAGS
-        entries = _outside(tags.keys, 1, MAX_TAG_NAME) | _outside(tags.items, 0, MAX_TAG_VALUE)
-        wrong[offsets.searchsorted(np.flatnonzero(entries), "right") - 1] = True
-    if wrong.any():
-        position = int(wrong.argmax())
+    if rows := _wrong_rows(drafts, max_size):
+        position = min(rows)
         [row] = (
             drafts[position : position + 1].drop_columns(["event_ns", "transmit_ns"]).to_pylist()
         )

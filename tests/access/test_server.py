@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import bus_core
 from bus_core.cli.main import main
 from bus_core.client.endpoint import PINNED_CERTIFICATE
-from bus_core.errors import UnauthorizedError, UntrustedServerError
+from bus_core.errors import UnauthorizedError, UnreachableError, UntrustedServerError
 from bus_core.settings import Settings
 from tests.harness import Server, require, wait_until
 
@@ -99,6 +99,8 @@ def test_over_tls_a_private_certificate_is_trusted_when_named_and_the_store_is_p
             bus.rotate()
             bus.sql("FROM messages")
         assert [path for path in (root, *root.rglob("*")) if path.stat().st_mode & 0o077] == []
+        with pytest.raises(UnreachableError, match="use https://"):
+            bus_core.connect(server.url, retry_for=0).status()
         assert asyncio.run(count(token=secret, ca=cert)) == 1
         with pytest.raises(UntrustedServerError, match="BUS_CA"):
             asyncio.run(count())

@@ -1,9 +1,13 @@
 """One order, whatever the clock, the stores and the cursor do."""
 
+import shutil
+from contextlib import closing
+
 import gevent
 import pytest
 
-from bus_core.log import archiver, history
+from bus_core.log import archiver, windows
+from tests.harness import LocalBus
 
 
 def numbered(count, topic="t", first=0):
@@ -54,7 +58,7 @@ def test_a_poll_past_max_waiters_is_told_to_retry(open_bus):
 
 def test_a_slow_store_beside_a_fast_one_keeps_one_order(open_bus, monkeypatch):
     monkeypatch.setattr(archiver, "PRESSURE_BYTES", 100_000)
-    monkeypatch.setattr(history, "WINDOW_ROWS", 150)
+    monkeypatch.setattr(windows, "WINDOW_ROWS", 150)
     bus = open_bus(max_file_size="64KiB")
     sent, seen, cursor = 0, [], "earliest"
     for _ in range(12):
@@ -67,6 +71,28 @@ def test_a_slow_store_beside_a_fast_one_keeps_one_order(open_bus, monkeypatch):
     assert {file["store"] for file in bus.files()} == {"slow", "fast"}
     seen += bus.read(start=cursor, limit=300)
     assert [int(message["text"]) for message in seen] == list(range(sent))
+
+
+def test_many_small_files_are_read_in_one_order_up_to_a_damaged_one(tmp_path, clock):
+    settings = {"stores": [{"name": "{topic}", "topics": ["*"]}]}
+    with closing(LocalBus(tmp_path / "b[u]s", clock, **settings)) as bus:
+        for first in (0, 60):
+            rows = range(first, first + 60)
+            bus.batch([{"topic": f"t{n % 30}", "text": str(n), "key": str(n % 7)} for n in rows])
+        bus.rotate()
+        shutil.copytree(bus.root, tmp_path / "bus")  # The root's name, read as a glob.
+        for path in tmp_path.glob("bus/stores/*/*"):
+            path.write_bytes(b"")
+        bus.restart()
+        assert bus.texts(limit=50) == [str(n) for n in range(120)]
+        assert bus.texts(key="3") == [str(n) for n in range(3, 120, 7)]
+        assert bus.texts(topic="t2?") == [str(n) for n in range(120) if n % 30 >= 20]
+        bus.restart()
+        [broken] = bus.root.glob("stores/t20/*")
+        broken.write_bytes(b"")
+        page = bus.page()
+        assert [message["text"] for message in page["messages"]] == [str(n) for n in range(20)]
+        assert "t20" in bus.page(500, start=page["cursor"])["detail"]
 
 
 def test_a_clock_that_steps_back_over_midnight_disturbs_neither_order_nor_days(bus, clock):

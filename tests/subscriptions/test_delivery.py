@@ -218,3 +218,21 @@ def test_a_damaged_file_in_one_subscriptions_way_is_named_and_the_list_still_wor
     (bus.root / file["path"]).unlink()
     [listed] = bus.call("GET", "/v1/subscriptions")["subscriptions"]
     assert file["path"] in listed["damage"]
+
+
+def test_the_lag_is_found_in_one_read_while_a_consumer_goes_on(bus, monkeypatch):
+    queue = Queue(bus)
+    publish(bus, *map(str, range(50)))
+    bus.core.log.archiver.drain(forget=True)
+    history, reads = bus.core.log.reader.history, []
+    window = history.window
+
+    def overtaken(scan, after):
+        if scan.rows == 1 and "payload" not in scan.columns:
+            reads.append(after)
+            queue.ack(queue.receive(limit=2))
+        return window(scan, after)
+
+    monkeypatch.setattr(history, "window", overtaken)
+    bus.clock.advance(5)
+    assert (queue.info("lag_seconds"), reads) == ((5,), [0])
