@@ -6,11 +6,18 @@ import hashlib
 import os
 import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from bus_core.errors import BusError, CannotStartError, DiskFullError, StorageFailedError
+from bus_core.errors import (
+    BusError,
+    CannotStartError,
+    ConflictError,
+    DiskFullError,
+    StorageFailedError,
+)
 
 ROOT_IN_USE = "is using the store root"
 _OURS = re.compile(
@@ -77,8 +84,31 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def checksum_fault(path: Path, sha256: str) -> str | None:
+    try:
+        return None if checksum(path) == sha256 else "its checksum is wrong"
+    except FileNotFoundError:
+        return "it is missing"
+    except OSError as error:
+        return f"it cannot be read: {error.strerror}"
+
+
 def free_bytes(path: Path) -> int:
     return shutil.disk_usage(path).free
+
+
+@contextmanager
+def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
+    """Locks a file or a folder without changing it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConflictError(f"Another process is using {path}. Wait for it.") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def lock_root(root: Path, name: str = "lock") -> IO[str]:

@@ -11,12 +11,9 @@ INSERT INTO rollups (name, code, topics) VALUES (?, ?, ?);
 SELECT name, day, inputs, code, partial, rows, made_ns, topics, sha256, reach FROM reports;
 
 -- name: save_report
--- It counts as made from all topics, unless `set_topics` follows.
-INSERT OR REPLACE INTO reports (name, day, inputs, code, partial, rows, made_ns, sha256, reach)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?);
-
--- name: set_topics
-UPDATE reports SET topics = ? WHERE name = ? AND day = ?;
+INSERT OR REPLACE INTO reports
+    (name, day, inputs, code, partial, rows, made_ns, topics, sha256, reach)
+VALUES (:name, :day, :inputs, :code, :partial, :rows, :made_ns, :topics, :sha256, :reach);
 
 -- name: set_inputs
 UPDATE reports SET inputs = ? WHERE name = ? AND day = ?;

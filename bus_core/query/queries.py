@@ -77,7 +77,7 @@ class Queries:
     def __init__(self, settings: Settings, log: Log, reports: Reports) -> None:
         self._settings = settings
         self._log = log
-        self._reports = ReportTables(settings.root, reports)
+        self._reports = ReportTables(reports)
         self.workers = Workers(settings)
         self._pinning = 0
         self._unpinned_at = 0.0

@@ -7,6 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from bus_core.patterns import Patterns
+from bus_core.reports.records import report_path
 from bus_core.reports.reports import Reports
 
 Paths = dict[str, dict[date, str]]
@@ -14,8 +15,7 @@ Paths = dict[str, dict[date, str]]
 
 
 class ReportTables:
-    def __init__(self, root: Path, reports: Reports) -> None:
-        self._root = root
+    def __init__(self, reports: Reports) -> None:
         self._reports = reports
         self._examined: dict[Path, tuple[int, int]] = {}
 
@@ -23,7 +23,7 @@ class ReportTables:
         paths: defaultdict[str, dict[date, str]] = defaultdict(dict)
         for name, day in sorted(self._reports.made):
             if only in (None, day) and self._reports.shown(name, day, visible):
-                paths[name][day] = str(self._reports.path(name, day)).removeprefix(f"{self._root}/")
+                paths[name][day] = report_path(name, day)
         return dict(paths)
 
     def still_shown(self, paths: Paths, visible: Patterns | None) -> bool:

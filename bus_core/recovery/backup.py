@@ -8,7 +8,7 @@ from bus_core import disk
 from bus_core.client.blocking import Client
 from bus_core.errors import BusError, ConflictError, FileDamagedError, NotFoundError
 from bus_core.recovery import calls
-from bus_core.recovery.backup_folder import OWN_NAMES, BackupFolder, checksum_fault, locked
+from bus_core.recovery.backup_folder import OWN_NAMES, BackupFolder
 from bus_core.recovery.bodies import Manifest, Part
 
 _TRIES = 5
@@ -25,13 +25,13 @@ class _Run:
         self._bus = bus
         self._folder = folder
         # Each is read, or a file that has rotted here would spoil every later backup.
-        self._have = {f for f in folder.files.iterdir() if not checksum_fault(f, f.stem)}
+        self._have = {f for f in folder.files.iterdir() if not disk.checksum_fault(f, f.stem)}
         self._sizes: list[int] = []
 
     def _fetch(self, snapshot: str, part: Part) -> None:
         target, draft = self._folder.file(part), self._folder.files / "draft"
         self._bus.save(calls.snapshot_part(snapshot, part.sha256), draft)
-        if fault := checksum_fault(draft, part.sha256):
+        if fault := disk.checksum_fault(draft, part.sha256):
             draft.unlink()
             self._bus.send(calls.verify(part.path))
             raise FileDamagedError(f"{part.path} arrived damaged: {fault}. See `bus repair`.")
@@ -56,7 +56,7 @@ class _Run:
 def back_up(bus: Client, path: Path) -> BackedUp:
     folder, bus_id = BackupFolder(path), bus.status().bus_id
     disk.make_folder(path)
-    with locked(path):
+    with disk.locked(path):
         if folder.exists():
             if folder.manifest().bus_id != bus_id:
                 raise ConflictError(f"{path} holds a backup of another bus. Choose another folder.")

@@ -4,17 +4,13 @@ Replacing `backup.json` is the one step that turns one backup into the next. Unt
 that the old one lists is removed.
 """
 
-import fcntl
 import hashlib
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from bus_core import codec, disk
-from bus_core.errors import ConflictError, FileDamagedError, NewerFormatError, NotFoundError
+from bus_core.errors import FileDamagedError, NewerFormatError, NotFoundError
 from bus_core.recovery.bodies import Damage, Manifest, Part, Verified
 
 FORMAT = 1
@@ -25,27 +21,6 @@ OWN_NAMES = {MANIFEST_FILE, f"{MANIFEST_FILE}.draft", "files", "lost+found"}
 class _Signed(msgspec.Struct):
     sha256: str
     manifest: msgspec.Raw
-
-
-@contextmanager
-def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
-    """Locks a file or a folder without changing it."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConflictError(f"Another process is using {path}. Wait for it.") from None
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def checksum_fault(path: Path, sha256: str) -> str | None:
-    try:
-        return None if disk.checksum(path) == sha256 else "its checksum is wrong"
-    except FileNotFoundError:
-        return "it is missing"
 
 
 class BackupFolder:
@@ -83,7 +58,7 @@ class BackupFolder:
             disk.remove(unused)
 
     def verify(self) -> Verified:
-        with locked(self.path, shared=True):
+        with disk.locked(self.path, shared=True):
             parts = self.manifest().parts
-            faults = ((part, checksum_fault(self.file(part), part.sha256)) for part in parts)
+            faults = ((part, disk.checksum_fault(self.file(part), part.sha256)) for part in parts)
             return Verified(len(parts), [Damage(p.path, f, p.sha256) for p, f in faults if f])

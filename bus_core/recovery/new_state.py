@@ -18,14 +18,13 @@ from bus_core.log.inspection import SQL
 from bus_core.log.state import REPORT_FILES
 from bus_core.log.stores import SYSTEM_STORES
 from bus_core.log.tally import TALLY
-from bus_core.recovery.records import LOG
-from bus_core.recovery.restore import begin_epoch
+from bus_core.patterns import USER_TOPICS
+from bus_core.recovery.records import LOG, begin_epoch
 from bus_core.recovery.salvage import Salvage
 from bus_core.recovery.survey import Survey, outline
+from bus_core.reports.provenance import Made
+from bus_core.reports.records import load_reports, report_at, saving_report
 from bus_core.settings import Limits
-from bus_core.statements import statements
-
-REPORTS = statements("reports")
 
 
 class Numbering(NamedTuple):
@@ -77,16 +76,27 @@ def _add_file(state: sqlite3.Connection, file: Survey, store: int, ids: dict[str
     Catalog.saving(file_id, file.contents, np.array(records, TALLY))(state)
 
 
+def _adopted(path: Path) -> Made:
+    """It may have read any topic, so it is hidden from tokens that are limited to some."""
+    return Made(
+        inputs="",
+        code=None,
+        partial=False,
+        rows=pq.read_metadata(path).num_rows,
+        made_ns=path.stat().st_mtime_ns,
+        topics=USER_TOPICS,
+        sha256=disk.checksum(path),
+        reach={},
+    )
+
+
 def _add_reports(state: sqlite3.Connection, root: Path, files: list[Survey], topics: int) -> None:
     """One that the old state did not list is made again, unless its day's files are gone."""
-    listed = {(name, day) for name, day, *_ in state.execute(REPORTS["reports"])}
-    days = {file.label.day for file in files}
+    listed, days = load_reports(state.execute), {file.label.day for file in files}
     for path in root.glob(REPORT_FILES):
-        if (key := (path.parent.name, path.stem)) not in listed:
-            with suppress(pa.ArrowException):
-                rows, made_ns = pq.read_metadata(path).num_rows, path.stat().st_mtime_ns
-                made = ("", None, False, rows, made_ns, disk.checksum(path), "{}")
-                state.execute(REPORTS["save_report"], (*key, *made))
+        if (key := report_at(root, path)) and key not in listed:
+            with suppress(pa.ArrowException, OSError):
+                saving_report(*key, _adopted(path))(state)
                 if path.stem not in days:
                     state.execute(LOG["save_thinned"], (path.stem, b"\xff" * (topics // 8 + 1)))
 

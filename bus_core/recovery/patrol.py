@@ -6,7 +6,6 @@ A round costs one `stat` per file. Only a file that looks changed is read.
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 from bus_core import disk
@@ -17,6 +16,7 @@ from bus_core.log.catalog import Catalog, File
 from bus_core.log.inspection import FILE_ERRORS, SQL, Depth, Signature, signature
 from bus_core.log.state import STATE_FILE
 from bus_core.recovery.bodies import Damage, Verified
+from bus_core.reports.records import report_path
 from bus_core.reports.reports import Reports
 from bus_core.threads import Chore, Threads
 
@@ -99,14 +99,11 @@ class Patrol:
         self._catalog.record(file, replace(held, bytes=found[0], damage=None))
         file.signature = found
 
-    def report_path(self, name: str, day: date) -> str:
-        return self._reports.path(name, day).relative_to(self._root).as_posix()
-
     def verify(self, paths: list[str]) -> Verified:
         """Reads these files and reports, or all of them."""
         wanted = set(paths)
         files = [file for file in self._catalog if not wanted or file.path in wanted]
-        made = [key for key in self._reports.made if not wanted or self.report_path(*key) in wanted]
+        made = [key for key in self._reports.made if not wanted or report_path(*key) in wanted]
         for file in files:
             self.examine(file)
         for key in made:
@@ -118,7 +115,7 @@ class Patrol:
         return [
             *(Damage(path, c.damage, c.sha256, c.count) for path, c in files if c.damage),
             *(
-                Damage(self.report_path(*key), cause, self._reports.made[key].sha256)
+                Damage(report_path(*key), cause, self._reports.made[key].sha256)
                 for key, cause in self._reports.damaged.items()
             ),
         ]

@@ -1,5 +1,6 @@
-"""Reads the state of a bus that is not running, and which may be damaged."""
+"""The state of a bus that is not running, and which may be damaged."""
 
+import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from bus_core.log.journal import read_blocks
 from bus_core.log.state import STATE_FILE
 from bus_core.log.stores import folder_name
 from bus_core.log.tally import TALLY
+from bus_core.reports.records import load_reports
 from bus_core.settings import Limits
 from bus_core.statements import migrations, statements
 from bus_core.subscriptions.bodies import SubscriptionSettings
@@ -67,6 +69,7 @@ def table_faults(state: sqlite3.Connection) -> Iterator[str]:
     for _, settings, origin in state.execute(statements("subscriptions")["subscriptions"]):
         codec.from_json(settings, SubscriptionSettings)
         parse_cursor(origin)
+    load_reports(state.execute)
     for record in file_records(state):
         tallies = [np.frombuffer(row[0], TALLY) for row in state.execute(LOG["tally"], [record.id])]
         if record.contents.count not in (0, sum(tally["count"].sum() for tally in tallies)):
@@ -78,3 +81,8 @@ def journal_blocks(root: Path, state: sqlite3.Connection) -> Iterator[Block | st
     [(_, counted_seq, *_)] = state.execute(LOG["bus"])
     for found in read_blocks(root, state.execute(LOG["blocks"]), counted_seq):
         yield found if isinstance(found, str) else found.block
+
+
+def begin_epoch(state: sqlite3.Connection, after_seq: int) -> None:
+    """Its id is random, so that two restores of one backup differ, and safe in JavaScript."""
+    state.execute(SQL["begin_epoch"], (2 + secrets.randbits(52), after_seq))

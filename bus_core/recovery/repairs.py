@@ -15,6 +15,7 @@ from bus_core.log.log import Log
 from bus_core.recovery.bodies import GivenUp
 from bus_core.recovery.loss import give_up
 from bus_core.recovery.patrol import Patrol
+from bus_core.reports.records import report_path
 from bus_core.reports.reports import Reports
 from bus_core.subscriptions.subscriptions import Subscriptions
 from bus_core.threads import Threads
@@ -44,7 +45,7 @@ class Repairs:
             if file.contents.damage and file.path == path:
                 return file
         for key in self._reports.damaged:
-            if self._patrol.report_path(*key) == path:
+            if report_path(*key) == path:
                 return key
         raise NotFoundError(f"No damaged file has the path {path!r}; `bus repair` lists them.")
 

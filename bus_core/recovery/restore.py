@@ -1,6 +1,5 @@
 """Makes a new store root from a backup. No bus starts on it until it is whole."""
 
-import secrets
 import shutil
 import sqlite3
 from contextlib import closing
@@ -10,17 +9,12 @@ import tomli_w
 
 from bus_core import disk
 from bus_core.errors import ConflictError, FileDamagedError
-from bus_core.log.inspection import SQL
 from bus_core.log.state import RESTORING_FILE, STATE_FILE, format_version
-from bus_core.recovery.backup_folder import BackupFolder, checksum_fault, locked
+from bus_core.recovery.backup_folder import BackupFolder
 from bus_core.recovery.bodies import SETTINGS_FILE, Manifest, Part
+from bus_core.recovery.records import begin_epoch
 
 _HARMLESS = {"lock", "serve.lock", "lost+found"}
-
-
-def begin_epoch(state: sqlite3.Connection, after_seq: int) -> None:
-    """Its id is random, so that two restores of one backup differ, and safe in JavaScript."""
-    state.execute(SQL["begin_epoch"], (2 + secrets.randbits(52), after_seq))
 
 
 def _claim(root: Path) -> None:
@@ -43,7 +37,7 @@ def _copy(folder: BackupFolder, part: Part, target: Path) -> None:
     disk.make_folder(target.parent)
     if source.exists():
         shutil.copyfile(source, target)
-    if fault := checksum_fault(target if source.exists() else source, part.sha256):
+    if fault := disk.checksum_fault(target if source.exists() else source, part.sha256):
         raise FileDamagedError(f"The backup's copy of {part.path}, {source}, is damaged: {fault}.")
     disk.sync(target)
     disk.sync(target.parent)
@@ -53,7 +47,7 @@ def restore(backup: Path, root: Path) -> Manifest:
     folder, root = BackupFolder(backup), root.expanduser().absolute()
     if root.resolve().is_relative_to(backup.resolve()):
         raise ConflictError(f"{root} is inside the backup. Restore to another place.")
-    with locked(backup, shared=True):
+    with disk.locked(backup, shared=True):
         manifest = folder.manifest()
         with disk.lock_root(root):
             _claim(root)

@@ -27,6 +27,7 @@ from bus_core.log.state import OLD_STATES, STATE_FILE, copy_state, open_to_read
 from bus_core.recovery.backup_folder import FORMAT
 from bus_core.recovery.bodies import SETTINGS_FILE, Manifest, Part, SnapshotInfo
 from bus_core.recovery.records import file_records, journal_blocks
+from bus_core.reports.records import report_path
 from bus_core.reports.reports import Reports
 from bus_core.settings import Settings
 from bus_core.threads import Chore, Threads
@@ -175,8 +176,7 @@ class Snapshots:
     def _link_reports(self, folder: Path, have: set[str]) -> list[Part]:
         parts = []
         for key, made in self._reports.made.items():
-            source = self._reports.path(*key)
-            path = source.relative_to(self._root).as_posix()
+            source, path = self._reports.path(*key), report_path(*key)
             if made.sha256 and made.sha256 in have:
                 parts.append(Part(path, made.sha256))
             elif made.sha256 or source.exists():

@@ -8,7 +8,7 @@ from bus_core.errors import ConflictError, NotFoundError
 from bus_core.log.inspection import FILE_ERRORS, Contents, Depth, find_fault
 from bus_core.log.state import RESTORING_FILE, STATE_FILE, STORE_FILES, open_to_read, state_fault
 from bus_core.log.witness import WITNESS_FILE, testimony
-from bus_core.recovery.backup_folder import BackupFolder, checksum_fault, locked
+from bus_core.recovery.backup_folder import BackupFolder
 from bus_core.recovery.bodies import Damage, Verified
 from bus_core.recovery.records import (
     LOG,
@@ -19,7 +19,7 @@ from bus_core.recovery.records import (
     table_faults,
 )
 from bus_core.recovery.survey import survey
-from bus_core.statements import statements
+from bus_core.reports.records import load_reports, report_path
 
 
 def _file_fault(path: Path, held: Contents | None, bus_id: str | None) -> str | None:
@@ -37,11 +37,11 @@ def _verify_root(root: Path, copy: Path) -> Verified:
     faults = [fault] if (fault := state_fault(root, copy)) else []
     if not (faults or copy.exists()):
         raise NotFoundError(f"{root} is neither a store root nor a backup.")
-    records, reports, bus_id = None, [], None
+    records, reports, bus_id = None, {}, None
     try:
         with closing(open_to_read(copy)) as state:
             [(bus_id, *_)] = state.execute(LOG["bus"])
-            reports = state.execute(statements("reports")["reports"]).fetchall()
+            reports = load_reports(state.execute)
             records = {record.path: record.contents for record in file_records(state)}
             faults += [found for found in journal_blocks(root, state) if isinstance(found, str)]
             faults += table_faults(state)
@@ -60,10 +60,10 @@ def _verify_root(root: Path, copy: Path) -> Verified:
             damaged.append(Damage(path, fault, *((held.sha256, held.count) if held else ())))
         elif not (held or faults):
             damaged.append(Damage(path, "the catalog does not list it"))
-    for name, day, *_, sha256, _ in reports:
-        path = f"reports/{name}/{day}.parquet"
-        if sha256 and (fault := checksum_fault(root / path, sha256)):
-            damaged.append(Damage(path, fault, sha256))
+    for key, made in reports.items():
+        path = report_path(*key)
+        if made.sha256 and (fault := disk.checksum_fault(root / path, made.sha256)):
+            damaged.append(Damage(path, fault, made.sha256))
     return Verified(1 + len(paths) + len(reports), damaged)
 
 
@@ -75,7 +75,7 @@ def verify(root: Path) -> Verified:
     with ExitStack() as held:
         try:
             if (root / "lock").exists():
-                held.enter_context(locked(root / "lock", shared=True))
+                held.enter_context(disk.locked(root / "lock", shared=True))
         except ConflictError:
             raise ConflictError(
                 f"A server {disk.ROOT_IN_USE} {root}. Stop it, or have it check its own files: "

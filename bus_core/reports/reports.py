@@ -8,7 +8,6 @@ from datetime import date
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,12 +22,10 @@ from bus_core.log.state import State
 from bus_core.patterns import Patterns
 from bus_core.reports.bodies import REPORT_NAME, ReportInfo, RollupInfo, check_topics
 from bus_core.reports.provenance import ERASED, Inputs, Made, topics_read
+from bus_core.reports.records import SQL, load_reports, report_path, saving_report
 from bus_core.schema import Ints
-from bus_core.statements import statements
 from bus_core.threads import Threads
 from bus_core.times import Time
-
-SQL = statements("reports")
 
 
 def _check_name(name: str) -> None:
@@ -46,18 +43,11 @@ def _count_rows(parquet: bytes) -> int:
         raise InvalidRequestError(f"The body is not a Parquet file: {error}") from None
 
 
-def _made(row: list[Any]) -> Made:
-    inputs, code, partial, rows, made_ns, topics, sha256, reach = row
-    topics = Patterns.parse(codec.from_json(topics, list[str]))
-    reach = codec.from_json(reach, dict[str, int])
-    return Made(inputs, code, bool(partial), rows, made_ns, topics, sha256, reach)
-
-
 class Reports:
     """`visible` limits a caller to the reports that were made from those topics alone."""
 
     def __init__(self, root: Path, state: State, log: Log) -> None:
-        self._folder = root / "reports"
+        self._root = root
         self._state = state
         self._log = log
         self.lock = Semaphore()
@@ -69,10 +59,7 @@ class Reports:
             name: RollupInfo(name, code, codec.from_json(topics, tuple[str, ...]))
             for name, code, topics in state.read(SQL["rollups"])
         }
-        self.made = {
-            (name, date.fromisoformat(day)): _made(row)
-            for name, day, *row in state.read(SQL["reports"])
-        }
+        self.made = load_reports(state.read)
         self._arriving: dict[tuple[str, date], Made] = {}
         """The record of the report that is being written."""
         log.rewriter.on_remove.append(self._note_erasure)
@@ -150,7 +137,7 @@ class Reports:
 
     def path(self, name: str, day: date) -> Path:
         _check_name(name)
-        return self._folder / name / f"{day}.parquet"
+        return self._root / report_path(name, day)
 
     def find(self, name: str, day: date) -> Path:
         if (name, day) not in self.made:
@@ -222,28 +209,16 @@ class Reports:
         self._arriving[key] = made
         try:
             if key in self.made:
-                self._save(name, day, self.made[key].giving_way_to(made))
+                self._state.write(saving_report(name, day, self.made[key].giving_way_to(made)))
                 self.made[key] = self.made[key].giving_way_to(made)
             self._thread.run(disk.write, self.path(name, day), parquet)
-            self._save(name, day, self._arriving[key])
+            self._state.write(saving_report(name, day, self._arriving[key]))
             self.made[key] = self._arriving[key]
             self.damaged.pop(key, None)
         except OSError as error:
             raise disk.failure(error) from error
         finally:
             del self._arriving[key]
-
-    def _save(self, name: str, day: date, made: Made) -> None:
-        key = (name, day.isoformat())
-        run = (made.inputs, made.code, made.partial, made.rows, made.made_ns)
-
-        def change(connection: sqlite3.Connection) -> None:
-            connection.execute(
-                SQL["save_report"], (*key, *run, made.sha256, codec.to_json(made.reach))
-            )
-            connection.execute(SQL["set_topics"], (codec.to_json(made.topics.texts()), *key))
-
-        self._state.write(change)
 
     def delete(self, name: str, day: date) -> None:
         with self.lock:

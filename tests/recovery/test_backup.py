@@ -9,6 +9,7 @@ import pytest
 
 from bus_core.client import calls as client_calls
 from bus_core.client.protocol import Answer, refusal
+from bus_core.disk import locked
 from bus_core.errors import (
     CannotStartError,
     ConflictError,
@@ -18,7 +19,7 @@ from bus_core.errors import (
 )
 from bus_core.log import spool
 from bus_core.recovery.backup import back_up
-from bus_core.recovery.backup_folder import BackupFolder, locked
+from bus_core.recovery.backup_folder import BackupFolder
 from bus_core.recovery.restore import restore
 from bus_core.recovery.verify import verify
 from bus_core.settings import load_settings

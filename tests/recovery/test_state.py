@@ -5,8 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from bus_core import disk
 from bus_core.errors import CannotStartError, ConflictError, FileDamagedError
 from bus_core.log import state
+from bus_core.patterns import Patterns
 from bus_core.recovery.rebuild import MARGIN, rebuild
 from bus_core.recovery.verify import verify
 from bus_core.statements import migrations
@@ -46,6 +48,32 @@ def test_a_damaged_state_is_refused_and_a_rebuild_goes_on_numbering(bus, damage)
     published = bus.publish("a")
     assert (published["seq"], published["topic_seq"]) == (9, 5)
     assert bus.rotate()[0]["path"] == f"stores/a/{DAY}.3.duckdb"
+
+
+def test_a_rebuild_adopts_only_real_reports_and_hides_them_from_limited_tokens(bus):
+    furnish(bus)
+    bus.close()
+    strays = [f"traffic/{DAY} copy", "traffic/20270101", "traffic/2027-W01-1", f"Old/{DAY}"]
+    for stray in strays:
+        disk.write(bus.root / f"reports/{stray}.parquet", harm.parquet())
+    (bus.root / "reports/traffic/2026-12-31.parquet").mkdir()
+    harm.delete(bus.root / "state.sqlite")
+    rebuild(bus.root)
+    assert verify(bus.root).damaged == []
+    bus.restart()
+    reports = bus.call("GET", "/v1/reports")["reports"]
+    assert [(each["name"], each["day"], each["rows"]) for each in reports] == [("traffic", DAY, 1)]
+    assert bus.core.reports.all(Patterns.parse(["a"])) == []
+    assert all((bus.root / f"reports/{stray}.parquet").exists() for stray in strays)
+
+
+def test_verify_names_a_report_that_cannot_be_read(bus):
+    furnish(bus)
+    bus.close()
+    harm.delete(bus.root / harm.REPORT)
+    (bus.root / harm.REPORT).mkdir()
+    [found] = verify(bus.root).damaged
+    assert (found.path, found.cause) == (harm.REPORT, "it cannot be read: Is a directory")
 
 
 def test_files_alone_do_not_begin_again_at_seq_1(bus):
