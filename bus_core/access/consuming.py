@@ -14,10 +14,8 @@ from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.errors import ForbiddenError
 from bus_core.log.eraser import ORIGIN_TAG
-from bus_core.log.filter import Filter
-from bus_core.log.windows import Scan
 from bus_core.patterns import Patterns
-from bus_core.subscriptions.letters import dead_topic
+from bus_core.subscriptions.redrive import read_letters
 from bus_core.subscriptions.subscription import Subscription
 
 
@@ -54,10 +52,8 @@ def require_messages(caller: Caller, name: str, topics: pa.Array) -> None:
 
 def require_letters(bus: Bus, caller: Caller, name: str) -> None:
     if caller.topics("consume") is not None:
-        letters = Filter(Patterns.parse([dead_topic(name)]))
-        scan = Scan(letters, bus.log.journal.tail.head, columns=("seq", "size", "tags"))
-        for window in bus.log.reader.scan(scan, 0):
-            require_messages(caller, name, pc.map_lookup(window.batch["tags"], ORIGIN_TAG, "first"))
+        for letters in read_letters(bus.log, name):
+            require_messages(caller, name, pc.map_lookup(letters["tags"], ORIGIN_TAG, "first"))
 
 
 def require_put(bus: Bus, caller: Caller, name: str, given: Mapping[str, Any]) -> None:

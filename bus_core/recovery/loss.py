@@ -13,21 +13,15 @@ import numpy as np
 from bus_core.errors import ConflictError, FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.catalog import Contents, File
-from bus_core.log.filter import Filter
 from bus_core.log.inspection import SQL
 from bus_core.log.log import Log
 from bus_core.log.removal import discount
 from bus_core.log.tally import Tally, locate
-from bus_core.log.windows import Scan
-from bus_core.patterns import Patterns
 from bus_core.recovery.bodies import GivenUp
 from bus_core.schema import Ints, numbers
 from bus_core.subscriptions.feed import Feed
 from bus_core.subscriptions.letters import dead_topic
-from bus_core.subscriptions.queue import Queue, Stage
-from bus_core.subscriptions.records import saving_missed
-from bus_core.subscriptions.redrive import holding
-from bus_core.subscriptions.subscription import Subscription
+from bus_core.subscriptions.redrive import revive
 from bus_core.subscriptions.subscriptions import Subscriptions
 
 
@@ -126,9 +120,8 @@ def _withdraw(file: File, loss: _Loss, log: Log, subscriptions: Subscriptions) -
     for (subscription, feed), (seqs, untaken) in zip(feeds, owed, strict=True):
         if len(seqs) or untaken:
             feed.queue.missed += untaken
-            feed.queue.lose(seqs, np.zeros(len(seqs), np.bool_))
+            feed.lose(seqs, np.zeros(len(seqs), np.bool_))
             feed.configure(subscription.settings)  # Its lag is counted anew.
-            journal.defer(("missed", feed.queue.id), saving_missed(feed.queue))
     return removed
 
 
@@ -149,21 +142,6 @@ def give_up(file: File, log: Log, subscriptions: Subscriptions) -> GivenUp:
     lost_topics = {journal.topics.names[topic] for topic in removed["topic"].tolist()}
     for subscription in list(subscriptions.named.values()):
         if dead_topic(subscription.name) in lost_topics:
-            _revive(subscription, log)
+            revive(subscription, log)
         subscription.commit()
     return GivenUp(int(removed["count"].sum()), int(removed["bytes"].sum()))
-
-
-def _revive(subscription: Subscription, log: Log) -> None:
-    """A message that holds its key for a dead letter that is gone is delivered again."""
-    queues = [feed.queue for feed in subscription.feeds.values()]
-    held: dict[Queue, list[int]] = {queue: [] for queue in queues}
-    letters = Filter(Patterns.parse([dead_topic(subscription.name)]))
-    scan = Scan(letters, log.journal.tail.head, columns=("seq", "size", "tags"))
-    with suppress(FileDamagedError):
-        for window in log.reader.scan(scan, 0):
-            for queue in queues:
-                held[queue] += queue.entries["seq"][holding(queue, window.batch)[0]].tolist()
-    for queue in queues:
-        orphans = queue.at(Stage.DEAD) & ~np.isin(queue.entries["seq"], held[queue])
-        queue.move(orphans.nonzero()[0], Stage.WAITING)

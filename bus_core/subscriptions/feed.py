@@ -21,6 +21,7 @@ from bus_core.subscriptions.consumers import Consumer
 from bus_core.subscriptions.keys import Owners, hash_keys, stuck_keys
 from bus_core.subscriptions.letters import redriven_topic, restore
 from bus_core.subscriptions.queue import Queue, Stage
+from bus_core.subscriptions.records import saving_missed
 
 MAX_WAITING = 100_000
 """Entries that are not in flight. With this many, a queue takes up no more."""
@@ -221,6 +222,11 @@ class Feed:
             unmatched = np.setdiff1d(unmatched, numbers(window.batch, "seq"))
         indices, found = locate(queue.entries["seq"], unmatched)
         queue.drop(indices[found])
+
+    def lose(self, seqs: Ints, untaken: Mask) -> None:
+        """These messages are gone. What was missed is saved along with their removal."""
+        self.queue.lose(seqs, untaken)
+        self._log.journal.defer(("missed", self.queue.id), saving_missed(self.queue))
 
     def matches(self, rows: Rows) -> Mask:
         mask = self.filter.topic_mask(self._log.journal.topics)[rows.topic_ids]

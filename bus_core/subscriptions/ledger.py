@@ -18,7 +18,7 @@ from bus_core.schema import Ints, numbers
 from bus_core.subscriptions.feed import Feed
 from bus_core.subscriptions.letters import dead_letters
 from bus_core.subscriptions.queue import NO_KEY, Queue, Stage
-from bus_core.subscriptions.records import QueueRecord, forgetting
+from bus_core.subscriptions.records import QueueRecord, forgetting_queue
 from bus_core.threads import Grouped
 
 _LETTERS_BYTES = 16 << 20
@@ -54,7 +54,7 @@ class Ledger:
 
     def remove(self, feed: Feed) -> None:
         del self.feeds[feed.queue.consumer], self._records[feed]
-        self.note(forgetting(feed.queue))
+        self.note(forgetting_queue(feed.queue))
 
     def note(self, change: Change) -> None:
         """Has the next save make this change first."""

@@ -1,13 +1,15 @@
-"""Queues in the SQLite state. A save writes only the deliveries that changed."""
+"""Subscriptions and queues in the state. A save writes only the deliveries that changed."""
 
 import sqlite3
 
 import numpy as np
 
 from bus_core import codec
+from bus_core.log.cursor import Cursor
 from bus_core.log.state import Change, State
 from bus_core.log.tally import locate, runs
 from bus_core.statements import statements
+from bus_core.subscriptions.bodies import SubscriptionSettings
 from bus_core.subscriptions.queue import ENTRY, PARKED, Queue, Records, Stage
 from bus_core.times import SECOND
 
@@ -84,7 +86,16 @@ class QueueRecord:
         return change
 
 
-def forgetting(queue: Queue) -> Change:
+def saving_subscription(name: str, settings: SubscriptionSettings, origin: Cursor) -> Change:
+    row = (name, codec.to_json(settings), str(origin))
+    return lambda connection: connection.execute(SQL["save_subscription"], row)
+
+
+def forgetting_subscription(name: str) -> Change:
+    return lambda connection: connection.execute(SQL["forget_subscription"], (name,))
+
+
+def forgetting_queue(queue: Queue) -> Change:
     names = ("forget_queue", "forget_parked", "forget_entries")
     return lambda connection: [connection.execute(SQL[name], (queue.id,)) for name in names]
 

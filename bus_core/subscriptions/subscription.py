@@ -1,4 +1,4 @@
-"""One subscription: receiving, settling and moving."""
+"""One subscription: leasing its messages, and settling them."""
 
 import time
 from collections.abc import Callable
@@ -7,26 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 from gevent.event import Event
-from msgspec.structs import replace
 
-from bus_core import codec
 from bus_core.clock import SteadyClock
-from bus_core.errors import InvalidRequestError, LimitReachedError, NotFoundError
-from bus_core.log.cursor import Cursor, parse_start
+from bus_core.log.cursor import Cursor
 from bus_core.log.log import Log
 from bus_core.log.state import State
 from bus_core.log.tally import locate
 from bus_core.schema import Ints, as_column, numbers
 from bus_core.subscriptions import receipts
-from bus_core.subscriptions.bodies import UNNAMED, Nack, Settled, SubscriptionSettings
-from bus_core.subscriptions.consumers import Consumer, Consumers, consumer_id
+from bus_core.subscriptions.bodies import Nack, Settled, SubscriptionSettings
+from bus_core.subscriptions.consumers import Consumer, Consumers
 from bus_core.subscriptions.feed import Feed, matching
 from bus_core.subscriptions.keys import Owners
 from bus_core.subscriptions.ledger import Ledger
-from bus_core.subscriptions.queue import Queue, Records, Stage, new_token
-from bus_core.subscriptions.records import SQL, load_queues
+from bus_core.subscriptions.queue import Queue, Records, Stage
+from bus_core.subscriptions.records import forgetting_subscription, load_queues, saving_subscription
+from bus_core.subscriptions.roster import Roster
 
-MAX_MULTICAST_CONSUMERS = 1000
 _NO_SEQS = np.empty(0, np.int64)
 
 
@@ -53,8 +50,6 @@ class Subscription:
     ) -> None:
         self.name = name
         self.settings = settings
-        self.deleted = False
-        self._origin = origin
         self._log = log
         self._clock = clock
         self.consumers = Consumers()
@@ -62,8 +57,9 @@ class Subscription:
         self.ledger = Ledger(name, state, log, clock)
         self.ledger.hold_keys = settings.dead_holds_key
         self.feeds = self.ledger.feeds
+        self._roster = Roster(name, settings, origin, self.ledger, log, clock)
         self._due = 0.0
-        now = self._started = clock.monotonic()
+        now = clock.monotonic()
         for queue in load_queues(state, name, settings.ack_timeout, now, clock.now_ns()):
             self.ledger.put(Feed(log, queue, settings), saved=True)
             self._owners.remember(queue)
@@ -72,14 +68,14 @@ class Subscription:
 
     def configure(self, settings: SubscriptionSettings) -> None:
         refilter = matching(settings) != matching(self.settings)
-        self.settings, self.ledger.hold_keys = settings, settings.dead_holds_key
+        self.settings = self._roster.settings = settings
+        self.ledger.hold_keys = settings.dead_holds_key
         for feed in self.feeds.values():
             if refilter:
                 feed.configure(settings)
             if not settings.dead_holds_key:
                 feed.queue.drop(feed.queue.at(Stage.DEAD).nonzero()[0])
-        row = (self.name, codec.to_json(settings), str(self._origin))
-        self.ledger.note(lambda connection: connection.execute(SQL["save_subscription"], row))
+        self.ledger.note(saving_subscription(self.name, settings, self._roster.origin))
         try:
             for feed in list(self.feeds.values()) if refilter else ():
                 feed.drop_unmatched()
@@ -93,68 +89,11 @@ class Subscription:
         self._log.retention.reconsider()
         self.consumers.wake()
 
-    def _locate(self, start: str) -> Cursor:
-        locator, place = self._log.locator, parse_start(start, self._log.journal.now()[0])
-        if isinstance(place, Cursor):
-            locator.check(place)
-            return locator.cursor(place.after)
-        if place.kind == "last":
-            head = self._log.journal.tail.head
-            return replace(locator.cursor(head), snapshot=(head, place.number))
-        if (after := locator.after(place, matching(self.settings))) is None:
-            raise InvalidRequestError(f"The log has not reached {start!r} yet; `now` is its end.")
-        return locator.cursor(after)
-
-    def _new_feed(self, consumer: str, origin: Cursor) -> Feed:
-        queue = Queue(new_token(), consumer, origin.after, seen_ns=self._clock.now_ns())
-        if old := self.feeds.get(consumer):
-            queue.id, queue.missed, queue.told = old.queue.id, old.queue.missed, old.queue.told
-        feed = Feed(self._log, queue, self.settings)
-        feed.start_at(origin, matching(self.settings))
-        return feed
-
     def seek(self, start: str, consumer: str | None = None) -> None:
         """Ends all leases. What lies after the new position is delivered, acked before or not."""
         self._log.retention.apply()
-        origin = self._locate(start)
-        names = list(self.feeds or [""]) if consumer is None else [self._feed_name(consumer)]
-        feeds = [self._new_feed(name, origin) for name in names]
-        for feed in feeds:
-            self._install(feed)
-        self._origin = origin if consumer is None else self._origin
+        self._roster.restart(start, consumer)
         self.configure(self.settings)
-
-    def _check_exists(self) -> None:
-        if self.deleted:
-            raise NotFoundError(f"The subscription {self.name!r} has been deleted.")
-
-    def _feed_name(self, consumer: str) -> str:
-        if self.settings.mode != "multicast":
-            return ""
-        if not consumer or consumer.startswith(UNNAMED):
-            raise InvalidRequestError(
-                f"{self.name!r} is a multicast subscription, so each consumer needs a name."
-            )
-        return consumer
-
-    def _install(self, feed: Feed) -> None:
-        self._check_exists()
-        name = feed.queue.consumer
-        if name not in self.feeds and len(self.feeds) >= MAX_MULTICAST_CONSUMERS:
-            raise LimitReachedError(f"{self.name!r} has {len(self.feeds)} consumers already.")
-        self.ledger.put(feed)
-        # Until the first multicast consumer came, a queue under no name kept its messages for it.
-        if name and (placeholder := self.feeds.get("")):
-            self.ledger.remove(placeholder)
-
-    def _feed(self, consumer: str) -> Feed:
-        self._check_exists()
-        while (name := self._feed_name(consumer)) not in self.feeds:
-            feed = self._new_feed(name, self._origin)
-            if name not in self.feeds:
-                self._install(feed)
-                self.ledger.save()
-        return self.feeds[name]
 
     def receive(self, name: str, limit: int, max_bytes: int, wait: float) -> Delivery:
         deadline, waiters, consumers = time.monotonic() + wait, self._log.waiters, self.consumers
@@ -163,7 +102,7 @@ class Subscription:
         try:
             while True:
                 self._log.retention.apply()
-                feed, seen = self._feed(name), (self._log.journal.tail.head, consumers.wakes)
+                feed, seen = self._roster.feed(name), (self._log.journal.tail.head, consumers.wakes)
                 if not (delivered := self._deliver(feed, consumer, limit, max_bytes)):
                     continue
                 batch, leased = delivered
@@ -180,7 +119,7 @@ class Subscription:
         finally:
             consumer.polls -= 1
             consumer.seen = self._clock.monotonic()
-        self._mark_seen(queue)
+        self._roster.mark_seen(queue)
         told, queue.told = queue.told, queue.missed
         queue.changed |= told < queue.told
 
@@ -233,10 +172,7 @@ class Subscription:
         """What is owed and not in flight, in order. With no consumer named, the slowest one's."""
         self._log.retention.apply()
         self.keep_time()
-        name = self._feed_name(consumer) if consumer else None
-        feeds = [feed for held, feed in self.feeds.items() if name in (None, held)]
-        feeds = feeds or [self._new_feed(name or "", self._origin)]
-        feed = min(feeds, key=lambda each: each.queue.owed_after)
+        feed = self._roster.slowest(consumer)
         return feed.restored(feed.fetch(feed.upcoming(limit), max_bytes)[0])
 
     def _settle(
@@ -295,31 +231,11 @@ class Subscription:
 
     def keep_house(self) -> None:
         self.keep_time()
-        self._forget_absent()
+        self._roster.forget_absent(self.consumers)
         if self.ledger.changed:
             self.commit()
 
-    def _mark_seen(self, queue: Queue) -> None:
-        """Saved only now and then, so that an idle consumer costs no writes."""
-        now_ns, step = self._clock.now_ns(), max(self.settings.forget_after.ns // 16, 1)
-        queue.changed |= bool(queue.consumer) and now_ns // step != queue.seen_ns // step
-        queue.seen_ns = now_ns
-
-    def _forget_absent(self) -> None:
-        patience = self.settings.forget_after
-        # Nobody could come while the server was away, so all get a while to come back.
-        if self._clock.monotonic() - self._started < min(patience, 600):
-            return
-        for name, feed in list(self.feeds.items()):
-            away = name and self._clock.now_ns() - feed.queue.seen_ns > patience.ns
-            if away and consumer_id(name) not in self.consumers.alive:
-                self.ledger.remove(feed)
-
     def delete(self) -> None:
-        self.deleted = True
-        for feed in list(self.feeds.values()):
-            self.ledger.remove(feed)
-        self.ledger.note(
-            lambda connection: connection.execute(SQL["forget_subscription"], (self.name,))
-        )
+        self._roster.disband()
+        self.ledger.note(forgetting_subscription(self.name))
         self.commit()

@@ -1,12 +1,10 @@
-"""All the subscriptions of a bus, and their claims on its messages."""
+"""All the subscriptions of a bus, by name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-import numpy as np
-import pyarrow.compute as pc
 from gevent.lock import Semaphore
 
 from bus_core import codec
@@ -23,8 +21,6 @@ from bus_core.log.cursor import parse_cursor
 from bus_core.log.log import Log
 from bus_core.log.removal import Rows
 from bus_core.log.state import State
-from bus_core.log.tally import Tally
-from bus_core.schema import Mask
 from bus_core.subscriptions import progress, redrive
 from bus_core.subscriptions.bodies import (
     NamedSubscription,
@@ -32,9 +28,8 @@ from bus_core.subscriptions.bodies import (
     SubscriptionInfo,
     SubscriptionSettings,
 )
-from bus_core.subscriptions.feed import Feed, matching
-from bus_core.subscriptions.letters import DEAD, REDRIVEN
-from bus_core.subscriptions.records import SQL, saving_missed
+from bus_core.subscriptions.claims import SubscriptionClaims
+from bus_core.subscriptions.records import SQL
 from bus_core.subscriptions.subscription import Subscription
 from bus_core.threads import Chore
 
@@ -55,7 +50,7 @@ class Subscriptions:
         for name, saved, origin in state.read(SQL["subscriptions"]).fetchall():
             settings = codec.from_json(saved, SubscriptionSettings)
             self.named[name] = Subscription(name, settings, parse_cursor(origin), state, log, clock)
-        log.retention.claims = self
+        log.retention.claims = SubscriptionClaims(self.named, log)
         for each in declared:
             self._declare(each)
         self.chore = Chore("subscriptions", self.keep_house, 0.05)
@@ -146,50 +141,3 @@ class Subscriptions:
         for subscription in self.named.values():
             with suppress(BusError):
                 subscription.ledger.save()
-
-    def _feeds(self, below: int) -> Iterator[tuple[Subscription, Feed]]:
-        """Those that may be owed a message with a seq up to `below`."""
-        for subscription in self.named.values():
-            for feed in subscription.feeds.values():
-                if feed.queue.owed_after < below:
-                    yield subscription, feed
-
-    def may_owe(self, held: Tally) -> bool:
-        topics = self._log.journal.topics
-        is_dead = topics.names[held["topic"][0]].startswith(DEAD)  # A letter may hold a key.
-        return is_dead or any(
-            (
-                held["last_seq"][feed.filter.topic_mask(topics)[held["topic"]]]
-                > feed.queue.owed_after
-            ).any()
-            for _, feed in self._feeds(int(held["last_seq"].max()))
-        )
-
-    def first_owed(self, rows: Rows) -> tuple[int, str] | None:
-        found = [
-            (int(owed.argmax()), subscription.name)
-            for subscription, feed in self._feeds(int(rows.seqs.max(initial=0)))
-            if (owed := np.logical_or(*feed.owed(rows))).any()
-        ]
-        return min(found, default=None)
-
-    def subscribed(self, rows: Rows) -> Mask:
-        topics = self._log.journal.topics
-        mask: Mask = np.array(pc.starts_with(rows.batch["topic"], REDRIVEN))
-        for subscription in self.named.values():
-            wanted = matching(subscription.settings)
-            mask |= wanted.narrow(rows.batch, wanted.topic_mask(topics)[rows.topic_ids])
-        return mask
-
-    def removed(self, rows: Rows) -> None:
-        names = self._log.journal.topics.names
-        if names[rows.topic_ids[0]].startswith(DEAD):
-            for topic_id in np.unique(rows.topic_ids).tolist():
-                if subscription := self.named.get(names[topic_id].removeprefix(DEAD)):
-                    redrive.release_keys(subscription, rows[rows.topic_ids == topic_id].batch)
-        for subscription, feed in self._feeds(int(rows.seqs[-1])):
-            untaken, held = feed.owed(rows)
-            if untaken.any() or held.any():
-                feed.queue.lose(rows.seqs, untaken)
-                self._log.journal.defer(("missed", feed.queue.id), saving_missed(feed.queue))
-                subscription.consumers.wake()
