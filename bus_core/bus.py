@@ -122,7 +122,6 @@ class Bus:
         files = log.files()
         now_ns, day = journal.now()
         topics = journal.topics.counters[journal.topics.matching(USER_TOPICS)]
-        waiting = log.archiver.backlog.stores
         return Status(
             version=VERSION,
             bus_id=journal.bus_id,
@@ -139,7 +138,7 @@ class Bus:
             files=len(files),
             file_bytes=sum(file.contents.bytes for file in files),
             free_disk=log.free_disk(),
-            unarchived=sum(w.count for i, w in waiting.items() if not journal.stores.all[i].system),
+            unarchived=log.archiver.backlog.from_users(journal.stores.all),
             waiters=len(log.waiters),
             notices=list(self.notices()),
         )

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from bus_core.log.block import Block
 from bus_core.log.duckfile import ROW_GROUP
+from bus_core.log.stores import Store
 from bus_core.log.tally import runs
 from bus_core.schema import Ints, numbers
 
@@ -70,6 +71,10 @@ class Backlog:
         waiting.first_seq = max(waiting.first_seq, last_seq + 1)
         if not waiting.count:
             del self.stores[store_id]
+
+    def from_users(self, stores: list[Store]) -> int:
+        """How many messages wait, without the bus's own. `stores` is all of them, by id."""
+        return sum(waiting.count for i, waiting in self.stores.items() if not stores[i].system)
 
     def first_seq(self, head: int) -> int:
         """All that is below it is in files."""

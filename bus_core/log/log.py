@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import date, timedelta
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from bus_core.bodies import FileInfo, Prune, Pruned, TopicInfo, TopicList
 from bus_core.clock import SteadyClock
 from bus_core.errors import DayNotOverError, DiskFullError, InvalidRequestError, NotFoundError
 from bus_core.log.archiver import Archiver
+from bus_core.log.capacity import open_gate
 from bus_core.log.catalog import Catalog, File
 from bus_core.log.commit import Committer, Publish
 from bus_core.log.cursor import Place, parse_start
@@ -63,7 +65,7 @@ class Log:
         self.retention = Retention(
             journal, catalog, reader, self.thinned, clock, settings.retention
         )
-        self.committer.open_gate = self.retention.open_gate
+        self.committer.open_gate = partial(open_gate, journal.stores, self.retention)
         self.rewriter = Rewriter(
             journal, catalog, self.archiver, reader, self.retention, self.committer.ids
         )

@@ -9,17 +9,14 @@ from datetime import date
 from itertools import takewhile
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from cachetools import LRUCache
 from gevent.lock import RLock
 
 from bus_core.bodies import Notice, Pruned
 from bus_core.clock import SteadyClock
-from bus_core.errors import BusError, LimitReachedError, StoreFullError
+from bus_core.errors import BusError
 from bus_core.log.block import Added, Block
 from bus_core.log.catalog import Catalog, File
-from bus_core.log.commit import Gate
 from bus_core.log.filter import Filter
 from bus_core.log.journal import Journal
 from bus_core.log.reader import Reader
@@ -31,7 +28,7 @@ from bus_core.log.windows import Scan
 from bus_core.patterns import ALL_TOPICS
 from bus_core.schema import Ints, numbers
 from bus_core.times import LATEST_NS, SECOND
-from bus_core.units import Age, format_size
+from bus_core.units import Age
 
 _OLDEST_ROWS = 16_384
 
@@ -243,26 +240,6 @@ class Retention:
         detail = f"The store {store.name!r} is kept past its limits: {cause.rstrip('.')}."
         self.notices[store] = Notice("retention_held", detail)
 
-    def open_gate(self) -> Gate | None:
-        """Refuses the publishes of one group that would overfill a store."""
-        if not self._stores.any_refuses:
-            return None
-        self.apply()
-        held = self._stores.counters.copy()
-
-        def gate(store_ids: Ints, drafts: pa.RecordBatch) -> None:
-            sizes = pc.binary_length(drafts["payload"]).to_numpy()
-            counts = np.bincount(store_ids, minlength=len(held))
-            nbytes = np.bincount(store_ids, sizes, len(held)).astype(np.int64)
-            for store_id in counts.nonzero()[0]:
-                _check_room(
-                    self._stores.all[store_id], held[store_id], counts[store_id], nbytes[store_id]
-                )
-            held["count"] += counts
-            held["bytes"] += nbytes
-
-        return gate
-
     def reclaim(self) -> None:
         """Deletes the files that have expired whole. One that is in use waits for the next time."""
         with self._reclaiming:
@@ -279,23 +256,3 @@ class Retention:
                     if free and expired(file):
                         self._catalog.withdraw(file)
                         self._catalog.destroy(file)
-
-
-def _check_room(store: Store, held: np.void, count: int, nbytes: int) -> None:
-    if store.limits.when_full != "refuse":
-        return
-    for setting, used, wanted, shown in (
-        ("max_messages", held["count"], count, str),
-        ("max_bytes", held["bytes"], nbytes, format_size),
-    ):
-        if (most := getattr(store.limits, setting)) is not None and used + wanted > most:
-            limit = f"{setting} of {shown(most)}"
-            if wanted > most:
-                raise LimitReachedError(
-                    f"This publish alone exceeds the {limit} of the store {store.name!r}. "
-                    "Send less at once, or raise the limit."
-                )
-            raise StoreFullError(
-                f"The store {store.name!r} is at its {limit}. Retry when it has room, raise the "
-                'limit, or set when_full = "drop_oldest".'
-            )

@@ -64,11 +64,10 @@ class Metrics:
         return heapq.nlargest(most, self._infos[1], key=attrgetter("lag"))
 
     def _sample(self, before: tuple[float, ...], now: tuple[float, ...]) -> Sample:
-        log, stores = self._log, self._log.journal.stores.all
+        log = self._log
         seconds, *counts = (new - old for old, new in zip(before, now, strict=True))
         published, published_bytes, read = (round(n / seconds, 3) if seconds else 0 for n in counts)
         infos = self.subscriptions(MOST_LAGS)
-        waiting = log.archiver.backlog.stores
         return Sample(
             time=Time(log.journal.now()[0]),
             published_per_second=published,
@@ -76,7 +75,7 @@ class Metrics:
             read_per_second=read,
             requests=self.counters.requests,
             waiters=len(log.waiters),
-            backlog=sum(w.count for store_id, w in waiting.items() if not stores[store_id].system),
+            backlog=log.archiver.backlog.from_users(log.journal.stores.all),
             file_bytes=sum(file.contents.bytes for file in log.catalog if not file.store.system),
             free_disk=log.free_disk(),
             lag={info.name: info.lag for info in infos},
