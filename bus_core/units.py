@@ -1,4 +1,4 @@
-"""Durations and sizes, as people write them."""
+"""Durations, sizes and counts, as people write them."""
 
 import re
 from fractions import Fraction
@@ -110,3 +110,7 @@ def format_size(size: float) -> str:
 def format_duration(seconds: float) -> str:
     unit = next((unit for unit in ("d", "h", "min") if seconds >= 2 * _SECONDS[unit]), "s")
     return f"{seconds / _SECONDS[unit]:.1f}".removesuffix(".0") + f" {unit}"
+
+
+def counted(count: int, noun: str = "message") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

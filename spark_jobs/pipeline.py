@@ -7,11 +7,11 @@ from datetime import date
 from typing import NamedTuple
 
 from bus_core import Client
-from bus_core.cli.output import counted
 from bus_core.client.protocol import json_call
 from bus_core.errors import ConflictError, InvalidRequestError
 from bus_core.reports.bodies import ReportInfo, RollupList
 from bus_core.settings import Settings
+from bus_core.units import counted
 
 from .causes import cause_of
 from .rollups import Broken, Rollup, find_rollups

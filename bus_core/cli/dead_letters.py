@@ -5,9 +5,10 @@ import click
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
 from bus_core.cli.messages import print_messages
-from bus_core.cli.output import counted, note
+from bus_core.cli.output import note
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
+from bus_core.units import counted
 
 _seqs_argument = click.argument("seqs", nargs=-1, type=click.IntRange(1), metavar="[SEQ]...")
 

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from bus_core import codec
-from bus_core.units import format_size
+from bus_core.units import counted, format_size
 
 # Controls, the marks that reorder a line, line separators, and bytes that were not UTF-8.
 _ACTIVE = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
@@ -48,10 +48,6 @@ def note(text: str) -> None:
 
 def print_json(value: object) -> None:
     write(safe_json(msgspec.json.format(codec.to_json(value))) + b"\n")
-
-
-def counted(count: int, noun: str = "message") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def amount(count: int, size: int) -> str:

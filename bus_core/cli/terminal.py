@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import click
 
-from bus_core.cli.output import counted, safe
+from bus_core.cli.output import safe
+from bus_core.units import counted
 
 
 def confirm(question: str) -> None:

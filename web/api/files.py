@@ -6,7 +6,6 @@ from flask import Response
 from msgspec import Struct, field
 
 from bus_core import wire
-from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bodies import FileList, FileState, Rotate
 from bus_core.bus import Bus
@@ -15,6 +14,7 @@ from bus_core.log.catalog import File
 from bus_core.log.inspection import Depth
 from bus_core.patterns import Patterns
 
+from .. import sight
 from ..outgoing import download
 from ..routes import route
 

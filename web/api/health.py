@@ -1,11 +1,11 @@
 """Health and status."""
 
-from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bodies import Health, Status
 from bus_core.bus import Bus
 from bus_core.errors import NotReadyError
 
+from .. import sight
 from ..routes import route
 
 

@@ -4,12 +4,12 @@ from flask import Response, request
 from msgspec import Struct
 from prometheus_client.exposition import choose_encoder
 
-from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.metrics.bodies import SampleList
 from bus_core.units import Duration
 
+from .. import sight
 from ..outgoing import reply
 from ..prometheus import registry
 from ..routes import route

@@ -6,11 +6,11 @@ from flask import Response, request
 from msgspec import Struct
 
 from bus_core import wire
-from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.reports.bodies import ReportInfo, ReportList, RollupList
 
+from .. import sight
 from ..incoming import read_body
 from ..outgoing import download
 from ..routes import route

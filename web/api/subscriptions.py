@@ -7,7 +7,6 @@ from flask import Response, request
 from msgspec import Meta
 
 from bus_core import wire
-from bus_core.access import consuming
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.errors import BusError
@@ -25,6 +24,7 @@ from bus_core.subscriptions.bodies import (
 )
 from bus_core.wire.encode import encode_page
 
+from .. import consuming
 from ..flight import transfer
 from ..incoming import accepted, json_body
 from ..outgoing import reply

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from bus_core.times import format_time
-from bus_core.units import format_duration, format_size
+from bus_core.units import counted, format_duration, format_size
 
 from .payloads import preview
 
@@ -16,10 +16,6 @@ _TIME_LENGTHS = {"s": 19, "ms": 23, "us": 26, "ns": 29}
 
 def number(value: int) -> str:
     return f"{value:,}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clip(text: str, length: int) -> str:

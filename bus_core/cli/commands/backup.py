@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import counted, safe
+from bus_core.cli.output import safe
 from bus_core.client.blocking import Client
 from bus_core.recovery.backup import back_up
-from bus_core.units import format_size
+from bus_core.units import counted, format_size
 
 
 @click.command()

@@ -11,9 +11,10 @@ from bus_core import disk
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
 from bus_core.cli.messages import warn_of_gap
-from bus_core.cli.output import ACTIVE_IN_JSON, counted, note, safe_json, write
+from bus_core.cli.output import ACTIVE_IN_JSON, note, safe_json, write
 from bus_core.cli.terminal import progress
 from bus_core.client.blocking import Client
+from bus_core.units import counted
 
 
 @contextmanager

@@ -7,11 +7,12 @@ import click
 
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import counted, note, print_json
+from bus_core.cli.output import note, print_json
 from bus_core.cli.terminal import progress
 from bus_core.client.blocking import Client
 from bus_core.days import parse_offset, parse_timezone
 from bus_core.transfer.options import FORMATS, Layout, Mapping, TimeStyle
+from bus_core.units import counted
 
 
 def _zone(text: str) -> tzinfo:

@@ -7,12 +7,13 @@ import click
 from bus_core import wire
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import counted, note, print_json
+from bus_core.cli.output import note, print_json
 from bus_core.client.blocking import Client
 from bus_core.client.drafts import TEXT, make_draft
 from bus_core.errors import BusError
 from bus_core.transfer.lines import is_json, line_records, read_blocks
 from bus_core.transfer.records import cause_of
+from bus_core.units import counted
 
 
 def _content_type(payload: bytes) -> str:

@@ -3,8 +3,9 @@ from pathlib import Path
 import click
 
 from bus_core.cli import options
-from bus_core.cli.output import counted, safe
+from bus_core.cli.output import safe
 from bus_core.cli.terminal import confirm
+from bus_core.units import counted
 
 
 @click.command()

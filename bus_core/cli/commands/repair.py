@@ -6,13 +6,14 @@ import click
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
 from bus_core.cli.listings import print_damage
-from bus_core.cli.output import amount, counted, note, safe
+from bus_core.cli.output import amount, note, safe
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
 from bus_core.errors import ConflictError, NotFoundError, TooLargeError
 from bus_core.recovery import calls
 from bus_core.recovery.backup_folder import BackupFolder
 from bus_core.recovery.bodies import Damage
+from bus_core.units import counted
 
 
 def _copies(source: Path, damaged: list[Damage]) -> dict[str, Path]:

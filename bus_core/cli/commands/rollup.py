@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
 from bus_core.cli.extras import require_extra
-from bus_core.cli.output import counted, note
+from bus_core.cli.output import note
 from bus_core.client.blocking import Client
 from bus_core.settings import load_settings
+from bus_core.units import counted
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

@@ -2,9 +2,9 @@ import click
 
 from bus_core.cli import options
 from bus_core.cli.connection import with_client
-from bus_core.cli.output import counted, print_fields, print_json
+from bus_core.cli.output import print_fields, print_json
 from bus_core.client.blocking import Client
-from bus_core.units import format_duration, format_size
+from bus_core.units import counted, format_duration, format_size
 
 
 @click.command()

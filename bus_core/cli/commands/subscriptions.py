@@ -6,10 +6,10 @@ from bus_core import codec
 from bus_core.cli import dead_letters, options
 from bus_core.cli.connection import url_option, with_client
 from bus_core.cli.messages import print_messages
-from bus_core.cli.output import counted, note, print_fields, print_json, print_table
+from bus_core.cli.output import note, print_fields, print_json, print_table
 from bus_core.cli.terminal import confirm
 from bus_core.client.blocking import Client
-from bus_core.units import format_duration
+from bus_core.units import counted, format_duration
 
 _settings_options = options.together(
     options.name_argument,

@@ -5,8 +5,9 @@ import click
 from bus_core.cli import options
 from bus_core.cli.connection import reached, url_option
 from bus_core.cli.listings import print_damage
-from bus_core.cli.output import counted, print_json
+from bus_core.cli.output import print_json
 from bus_core.recovery import calls
+from bus_core.units import counted
 
 
 @click.command()

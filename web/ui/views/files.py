@@ -6,12 +6,12 @@ from typing import NamedTuple
 from flask import Response
 from msgspec import Struct
 
-from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.catalog import File
 from bus_core.log.stores import Store
 
+from ... import sight
 from ..pages import page, render
 from .topics import PAGE_ROWS, Offset
 

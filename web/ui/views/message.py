@@ -7,7 +7,6 @@ from flask import Response
 from msgspec import Meta, Struct
 
 from bus_core import wire
-from bus_core.access import consuming
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.eraser import ORIGIN_TAG
@@ -16,6 +15,7 @@ from bus_core.message import Draft, Message
 from bus_core.subscriptions.letters import DEAD, REDRIVEN
 from bus_core.times import format_time
 
+from ... import consuming
 from .. import payloads
 from ..pages import page, render, visible
 

@@ -7,7 +7,6 @@ from flask import Response
 from msgspec import Meta, Struct
 
 from bus_core import codec
-from bus_core.access import consuming, sight
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.log.topic_search import search_topics
@@ -15,6 +14,7 @@ from bus_core.metrics.metrics import HISTORY_SECONDS
 from bus_core.reports.pipeline_state import PipelineState, pipeline_state
 from bus_core.subscriptions.subscriptions import MAX_SUBSCRIPTIONS
 
+from ... import consuming, sight
 from ...outgoing import reply
 from ..history import chart_series, lag_trends
 from ..pages import page, render, visible

@@ -3,11 +3,11 @@
 from flask import Response
 from msgspec import Struct
 
-from bus_core.access import sight
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.errors import NotFoundError
 
+from ... import sight
 from ..pages import page, render
 from ..report_charts import SQL, chart
 from ..results import query_rows

@@ -6,7 +6,6 @@ from functools import partial
 from flask import Response
 from msgspec import Struct
 
-from bus_core.access import consuming
 from bus_core.access.caller import Caller
 from bus_core.bus import Bus
 from bus_core.errors import BusError, FileDamagedError
@@ -16,6 +15,7 @@ from bus_core.patterns import Patterns
 from bus_core.subscriptions.bodies import SubscriptionInfo, SubscriptionSettings
 from bus_core.subscriptions.letters import dead_topic
 
+from ... import consuming
 from ..history import lag_trends
 from ..pages import page, render, visible
 from .messages import PAGE_ROWS, PATIENCE, Seq
