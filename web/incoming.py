@@ -68,10 +68,18 @@ def query_value(environ: WSGIEnvironment, name: str) -> str | None:
 
 
 def parse_query(environ: WSGIEnvironment, kind: type[T]) -> T:
-    """A misspelt parameter would change the answer silently, so it is refused."""
-    repeats = _repeats(cast(type, kind))
+    """A misspelt parameter would change the answer silently, so it is refused.
+
+    Requests with the same query share the result, so it must not be changed.
+    """
+    return cast(T, _parsed(environ.get("QUERY_STRING", ""), cast(type, kind)))
+
+
+@lru_cache(maxsize=64)
+def _parsed(query: str, kind: type) -> object:
+    repeats = _repeats(kind)
     given: dict[str, Any] = {}
-    for name, value in _query_pairs(environ.get("QUERY_STRING", "")):
+    for name, value in _query_pairs(query):
         if repeats.get(name):
             given.setdefault(name, []).append(value)
         elif name in given:

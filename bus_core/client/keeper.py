@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 
 from bus_core.client.batch import Batch
 from bus_core.client.protocol import Call, Sender
-from bus_core.errors import BusError
 from bus_core.subscriptions.bodies import Settled
 
 
@@ -42,7 +41,7 @@ class Keeper:
 
     def _extend(self) -> None:
         while call := self._next_due():
-            with suppress(BusError):
+            with suppress(Exception):  # The ack will tell if a lease was lost.
                 self._client.send(call)
 
     def _next_due(self) -> Call[Settled] | None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from bus_core import wire
 from bus_core.schema import DRAFTS
+from bus_core.wire.columns import repeated
 
 _OPENING, _CLOSING = b'{"data":"', b'"}'
 _BATCH_BYTES = 1 << 20
@@ -59,7 +60,7 @@ class Plan:
         count, size, random = self.batch_size, self.size, np.random.default_rng()
         is_json = size > len(_OPENING + _CLOSING)
         constant = {
-            "tags": pa.repeat(pa.scalar(self.tags, DRAFTS.field("tags").type), count),
+            "tags": repeated(self.tags, DRAFTS.field("tags").type, count),
             "content_type": pa.repeat(wire.JSON if is_json else "text/plain", count),
         }
         names, turns = pa.array(self.topic_names), np.arange(count) + publisher

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -37,6 +38,7 @@ class Cursor(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
         return _PREFIX + packed.rstrip(b"=").decode()
 
 
+@lru_cache(maxsize=64)  # Live readers all bring the same one.
 def parse_cursor(text: str) -> Cursor:
     try:
         packed = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")

@@ -1,17 +1,18 @@
 """Users' ids within the deduplication window.
 
-An id is known by a 128-bit hash, salted for its bus and topic. New ones are durable in the
+An id is known by a 128-bit hash of it and its topic, salted for the bus. New ones are durable in the
 journal's blocks, so they wait in memory and go to SQLite in bulk when the counters do. There they
 are kept in generations, which expire whole, and a Bloom filter for each spares most look-ups.
 """
 
 import sqlite3
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
-import gevent
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
@@ -19,8 +20,8 @@ from bus_core import codec
 from bus_core.log.block import Block
 from bus_core.log.journal import Journal
 from bus_core.log.state import Change, State
-from bus_core.log.tally import locate, runs
-from bus_core.schema import Ints, Mask, numbers
+from bus_core.log.tally import runs
+from bus_core.schema import Ints, as_column, numbers
 from bus_core.statements import statements
 
 SQL = statements("log")
@@ -29,7 +30,7 @@ NO_ID = bytes(16)
 """The hash of a message that has no id."""
 _BUCKETS = 1 << 14
 _FILTER_WORDS = 1 << 19
-_MOST_FILTERS = 32
+_MOST_FILTERS = 64
 # A record is five numbers: the two halves of a hash, and an Original.
 _NUMBER, _WIDTH = np.dtype("<i8"), 5
 
@@ -62,13 +63,6 @@ def _probes(halves: Ints) -> tuple[Ints, Ints]:
     return halves[:, 0] % _FILTER_WORDS, np.bitwise_or.reduce(1 << shifts)
 
 
-def _among(records: Ints, halves: Ints) -> Mask:
-    order = halves[:, 0].argsort()
-    indices, found = locate(halves[order, 0], records[:, 0])
-    found[found] = halves[order[indices[found]], 1] == records[found, 1]
-    return found
-
-
 @dataclass(eq=False)
 class _Generation:
     number: int
@@ -94,6 +88,9 @@ class RecentIds:
         self._unsaved = [_Unsaved()]
         """The last takes new ids, and the others are being saved."""
         self._generations = [_Generation(*row) for row in state.read(SQL["id_generations"])]
+        for generation in self._generations[-_MOST_FILTERS:]:
+            if journal.now()[0] - generation.latest_ns <= window_ns:
+                generation.filter = self._read_filter(generation)
         for block in journal.tail.after(journal.counted_at_start):
             self._remember(block)
         journal.on_commit.append(lambda block, _: self._remember(block))
@@ -103,22 +100,24 @@ class RecentIds:
         """An id repeats only on its own topic. The list is empty if no message has one."""
         if ids.null_count == len(ids):
             return []
-        given = ids.view(pa.binary()).to_numpy(zero_copy_only=False)
-        seeds = (topic_ids.astype(np.int64) + self._salt).tolist()
+        # The topic is hashed with the id. As a seed it would collide: XXH3 merely XORs that in.
+        named = pc.binary_join_element_wise(as_column(topic_ids).cast(pa.string()), ids, ":")
+        given = named.view(pa.binary()).to_numpy(zero_copy_only=False)
         if ids.null_count:
-            pairs = zip(given, seeds, strict=True)
-            return [xxh3_128_digest(*pair) if pair[0] else NO_ID for pair in pairs]
-        return list(map(xxh3_128_digest, given, seeds))
+            return [xxh3_128_digest(each, self._salt) if each else NO_ID for each in given]
+        return list(map(xxh3_128_digest, given, repeat(self._salt)))
 
     def find(self, hashes: list[bytes], now_ns: int) -> dict[int, Original]:
         """By position in `hashes`, the messages that had these ids within the window."""
         halves, found = _halves(hashes), []
         words, bits = _probes(halves)
         for generation in self._generations:
+            if now_ns - generation.latest_ns > self._window_ns:
+                continue
             known = generation.filter
             if len(maybe := halves if known is None else halves[known[words] & bits == bits]):
                 saved = self._saved(generation, _buckets(maybe))
-                found += saved[_among(saved, maybe)].tolist()
+                found += saved[np.isin(saved[:, 0], maybe[:, 0])].tolist()
         for unsaved in self._unsaved:
             if rows := [unsaved.rows[each] for each in unsaved.rows.keys() & hashes]:
                 found += _records(unsaved.records)[rows].tolist()
@@ -186,7 +185,7 @@ class RecentIds:
                 rows = connection.execute(SQL["find_ids"], (number, buckets)).fetchall()
                 saved = _records(b"".join([packed for _, packed in rows]))
                 counts = [len(packed) // (_WIDTH * _NUMBER.itemsize) for _, packed in rows]
-                gone, ends = _among(saved, halves), np.cumsum(counts, dtype=np.int64)
+                gone, ends = np.isin(saved[:, 0], halves[:, 0]), np.cumsum(counts, dtype=np.int64)
                 for index in np.unique(ends.searchsorted(gone.nonzero()[0], "right")):
                     own = slice(ends[index] - counts[index], ends[index])
                     kept = saved[own][~gone[own]].tobytes()
@@ -206,14 +205,9 @@ class RecentIds:
             if not self._state.execute(SQL["expire_ids"], (oldest.number,)):
                 self._state.execute(SQL["forget_id_generation"], (oldest.number,))
                 self._generations = [each for each in self._generations if each is not oldest]
-        recent = self._generations[-_MOST_FILTERS:]
-        if unfiltered := next((each for each in recent if each.filter is None), None):
-            unfiltered.filter = self._read_filter(unfiltered)
 
     def _read_filter(self, generation: _Generation) -> NDArray[np.int64]:
-        """For a generation from before the start, which takes no more ids."""
         known = np.zeros(_FILTER_WORDS, np.int64)
         for buckets in np.arange(_BUCKETS).reshape(-1, 256):
             np.bitwise_or.at(known, *_probes(self._saved(generation, buckets)))
-            gevent.sleep(0.001)
         return known

@@ -11,6 +11,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from gevent.event import Event
 from gevent.lock import Semaphore
 
 from bus_core.clock import SteadyClock
@@ -28,6 +29,7 @@ from bus_core.settings import Settings
 from bus_core.statements import statements
 
 SQL = statements("log")
+_COPY_PATIENCE = 120
 
 
 def read_blocks(root: Path, rows: Iterable[Any], counted_seq: int) -> Iterator[Commit | str]:
@@ -72,7 +74,9 @@ class Journal:
         self._deferred: dict[Hashable, Change] = {}
         self._saving = Semaphore()
         self._spool = Spool(settings.root, state.read(SQL["spooled"]).fetchall())
+        self._failed = False
         self._copying = 0
+        self._copied = Event()
         self._recover(settings.root, counted_seq)
 
     def _recover(self, root: Path, counted_seq: int) -> None:
@@ -95,6 +99,10 @@ class Journal:
 
     def append(self, commit: Commit, also: Iterable[Change]) -> None:
         """Makes a block durable, in one transaction with `also`. One call at a time."""
+        if self._failed:
+            # A start may find a commit that failed, until another has gone through.
+            self._state.write(lambda _: None)
+            self._state.alone(lambda _: self._spool.take_back(commit.block.first_seq - 1))
         changes = (self.stores.additions(), self.topics.additions(), *also)
         last_seq, trimmed = commit.block.last_seq, self._spare_seq
 
@@ -108,7 +116,9 @@ class Journal:
             for other in changes:
                 other(connection)
 
+        self._failed = True
         self._state.write(change)
+        self._failed = False
         self.stores.added()
         self.topics.added()
         self._show(commit)
@@ -171,17 +181,21 @@ class Journal:
             yield
         finally:
             self._copying -= 1
+            self._copied.set()
 
     def shrink(self) -> None:
         """Gives back the room of the blocks that have left."""
         trimmed = self._spare_seq
         self._state.alone(lambda _: self._spool.drop_spare(trimmed))
-        self._state.shrink()
+        if not self._copying:  # Commits would wait for the copy.
+            self._state.shrink()
 
     def scrub(self) -> bool:
         """Leaves no byte of the blocks that have left. False if a reader is in the way."""
-        if self._copying:
-            return False
+        while self._copying:
+            self._copied.clear()
+            if not self._copied.wait(_COPY_PATIENCE):
+                return False
         self._state.alone(self._spool.empty)
         return self._state.scrub()
 

@@ -58,19 +58,26 @@ class Spool:
         self._last_seqs = {segment: last_seq for last_seq, segment, _, _ in spooled}
         self._descriptor: int | None = None
         self._segment = self._end = 0
+        self._before = (0, 0)
+        """The open file's end and last seq, before the latest write."""
 
     def write(self, body: pa.Buffer, last_seq: int, trimmed: int) -> Extent:
         if self._descriptor is None or self._end >= SEGMENT_BYTES:
             self.close()
             self._descriptor = self._open_spare(trimmed)
-        # Even a commit that fails may be found at the next start, so its place stays taken.
+        self._before = (self._end, self._last_seqs.get(self._segment, 0))
         extent = Extent(self._segment, self._end, body.size)
         self._end += body.size + -body.size % _SECTOR
-        self._last_seqs[self._segment] = max(last_seq, self._last_seqs.get(self._segment, 0))
+        self._last_seqs[self._segment] = last_seq
         done = 0
         while done < body.size:
             done += os.pwrite(self._descriptor, body[done:], extent.start + done)
         return extent
+
+    def take_back(self, head: int) -> None:
+        """Frees the place of a commit that failed, once no start can find that commit."""
+        if self._last_seqs.get(self._segment, 0) > head:
+            self._end, self._last_seqs[self._segment] = self._before
 
     def _open_spare(self, trimmed: int) -> int:
         taken = {segment for segment, last_seq in self._last_seqs.items() if last_seq > trimmed}

@@ -28,7 +28,7 @@ _MACHINE_CODES = (
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
     *(sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY),
 )
-_QUICK_TO_REWRITE = 4 << 20
+_QUICK_TO_REWRITE, _WORTH_REWRITING = 4 << 20, 1 << 20
 _PRAGMAS = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -181,19 +181,20 @@ class State:
 
         False if a reader kept the log from being emptied.
         """
+        self.alone(lambda connection: connection.execute("VACUUM").close())
+        return self._empty_log()
 
-        def rewrite(connection: sqlite3.Connection) -> bool:
-            connection.execute("VACUUM")
-            [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return not busy
-
-        return self.alone(rewrite)
+    def _empty_log(self) -> bool:
+        checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
+        return not self.alone(lambda connection: connection.execute(checkpoint).fetchall())[0][0]
 
     def shrink(self) -> None:
-        """Gives back the room that the journal took, if so little is left that this is quick."""
+        """Gives back the room that the journal took, as far as that is quick."""
         [(used, free)] = self.read(statements("log")["state_size"])
-        if used < _QUICK_TO_REWRITE < free:
+        if used < _QUICK_TO_REWRITE and free > _WORTH_REWRITING:
             self.scrub()
+        else:
+            self._empty_log()
 
     def _commit(self, writes: list[_Write]) -> None:
         def transact(connection: sqlite3.Connection) -> None:

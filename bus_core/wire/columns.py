@@ -14,7 +14,7 @@ from bus_core.schema import DRAFTS, is_uniform
 from bus_core.times import LATEST_NS, LEAST_PLAIN_NS, Time, parse_time
 
 _TAGS = DRAFTS.field("tags").type
-_NUMPY_PAYS_FROM = 16
+_NUMPY_PAYS_FROM, _REPEATING_PAYS_FROM = 16, 200
 
 
 def binary(payloads: Sequence[bytes | msgspec.Raw]) -> pa.Array:
@@ -24,13 +24,18 @@ def binary(payloads: Sequence[bytes | msgspec.Raw]) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(payloads), buffers)
 
 
+def repeated(value: object, kind: pa.DataType, count: int) -> pa.Array:
+    """`pa.repeat` takes thirty times as long over tags."""
+    return pa.array([value], kind).take(np.zeros(count, np.int8))
+
+
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     """Most columns of a batch are unset, or the same throughout."""
     if values and values[0] == values[-1] and values.count(values[0]) == len(values):
         if values[0] is None:
             return pa.nulls(len(values), kind)
-        if len(values) >= _NUMPY_PAYS_FROM:
-            return pa.repeat(pa.scalar(values[0], kind), len(values))
+        if len(values) >= _REPEATING_PAYS_FROM:
+            return repeated(values[0], kind, len(values))
     return pa.array(values, kind)
 
 

@@ -98,6 +98,7 @@ def test_one_publish_past_max_topics_fails_alone(open_bus):
 
 
 def test_ids_are_found_in_every_generation_with_and_without_its_filter(bus, monkeypatch):
+    monkeypatch.setattr(ids, "_MOST_FILTERS", 2)
     monkeypatch.setattr(ids, "GENERATION_IDS", 100)
     sent = []
     for round_ in range(4):
@@ -109,3 +110,12 @@ def test_ids_are_found_in_every_generation_with_and_without_its_filter(bus, monk
         assert bus.batch(sent)["count"] == 0
         assert bus.publish("t", id="2é7")["seq"] == 2 * 151 + 8
         bus.tick()
+
+
+@pytest.mark.parametrize(("topics", "numbers"), [(100, range(100, 200)), (4, range(10000, 14000))])
+def test_short_ids_on_neighbouring_topics_are_told_apart_and_all_remembered(bus, topics, numbers):
+    sent = [{"topic": f"t{topic}", "id": str(n)} for topic in range(topics) for n in numbers]
+    assert bus.batch(sent)["count"] == len(sent)
+    bus.tick(60)
+    bus.restart()
+    assert bus.batch(sent)["count"] == 0

@@ -2,6 +2,7 @@
 
 import os
 
+import gevent
 import pytest
 
 from bus_core.errors import CannotStartError
@@ -42,9 +43,12 @@ def test_files_are_used_again_only_when_their_messages_are_archived(bus):
 
 
 def test_a_rotation_and_a_stop_give_the_room_back(bus):
-    texts = send(bus, 3)
+    texts = send(bus, 3) + ["x" * 100_000] * 12
+    for text in texts[3:]:
+        bus.publish("t", text)
     bus.rotate()
     assert segments(bus) == []
+    assert sum(path.stat().st_size for path in bus.root.glob("state.*")) < 300_000
     texts += send(bus, 3)
     bus.restart()
     assert (segments(bus), bus.texts()) == ([], texts)
@@ -78,3 +82,25 @@ def test_a_damaged_body_stops_the_start_and_a_rebuild_keeps_the_others(bus, harm
     assert (rebuild(bus.root).old_state / "journal/0").exists()
     bus.restart()
     assert bus.texts() == texts[:2]
+
+
+def test_commits_that_fail_take_no_more_room_than_one(bus):
+    texts = send(bus, 1)
+    refuse = "CREATE TEMP TRIGGER no BEFORE INSERT ON journal BEGIN SELECT RAISE(ABORT, 'no'); END"
+    bus.core.state.execute(refuse)
+    for _ in range(8):
+        bus.publish("t", "x" * spool.WORTH_SPOOLING, status=503)
+    bus.core.state.execute("DROP TRIGGER no")
+    texts += send(bus, 1)
+    assert segments(bus) == ["0"]
+    bus.crash()
+    assert bus.texts() == texts
+
+
+def test_an_erasure_waits_while_a_backup_copies_the_journal(bus):
+    bus.publish("secret", SECRET * spool.WORTH_SPOOLING)
+    with bus.core.log.journal.being_copied():
+        erasing = gevent.spawn(bus.call, "DELETE", "/v1/topics/secret")
+        erasing.join(0.5)
+        assert (erasing.ready(), segments(bus)) == (False, ["0"])
+    assert (erasing.get()["count"], traces(bus)) == (1, [])

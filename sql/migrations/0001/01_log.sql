@@ -113,8 +113,8 @@ CREATE TABLE id_generations (
     latest_ns INTEGER NOT NULL
 );
 
--- A record is five little-endian 64-bit integers: two of the XXH3-128 of an id, seeded with
--- bus.id_salt plus its topic's id, then the message's seq, topic_seq and receive_ns.
+-- A record is five little-endian 64-bit integers: two of the XXH3-128 of `<topic id>:<id>`, seeded
+-- with bus.id_salt, then the message's seq, topic_seq and receive_ns.
 CREATE TABLE ids (
     generation INTEGER NOT NULL,
     bucket     INTEGER NOT NULL,  -- the low 14 bits of each record's first integer
