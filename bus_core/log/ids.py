@@ -1,8 +1,8 @@
 """Users' ids within the deduplication window.
 
-An id is known by a 128-bit hash of it and its topic, salted for the bus. New ones are durable in the
-journal's blocks, so they wait in memory and go to SQLite in bulk when the counters do. There they
-are kept in generations, which expire whole, and a Bloom filter for each spares most look-ups.
+An id is known by a salted 128-bit hash of it and its topic. New ones are durable in the journal's
+blocks, so they wait in memory and go to SQLite in bulk when the counters do. There they are kept in
+generations, which expire whole, and a Bloom filter for each spares most look-ups.
 """
 
 import sqlite3

@@ -1,6 +1,5 @@
 """The log's parts, put together."""
 
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import date, timedelta
@@ -14,7 +13,6 @@ from bus_core import disk
 from bus_core.bodies import FileInfo, Prune, Pruned, TopicInfo, TopicList
 from bus_core.clock import SteadyClock
 from bus_core.errors import (
-    CannotStartError,
     DayNotOverError,
     DiskFullError,
     InvalidRequestError,
@@ -54,11 +52,6 @@ class Log:
     def __init__(
         self, settings: Settings, state: State, clock: SteadyClock, resources: ExitStack
     ) -> None:
-        if found := re.search(r"[?\\]", str(settings.root)):
-            raise CannotStartError(
-                f"DuckDB cannot open files under {settings.root}, whose path holds `{found[0]}`. "
-                "Choose another store root."
-            )
         self._settings = settings
         self._clock = clock
         self._free_disk = (-1.0, 0)

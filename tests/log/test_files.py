@@ -14,7 +14,6 @@ import pytest
 from bus_core.errors import CannotStartError, NewerFormatError
 from bus_core.log import backlog
 from bus_core.log.catalog import Catalog
-from tests.harness import LocalBus
 
 
 def days(files):
@@ -232,9 +231,3 @@ def test_a_newer_sealed_file_is_not_read(bus):
 def test_a_store_root_takes_one_bus_at_a_time(bus, clock):
     with pytest.raises(CannotStartError, match="Another server"):
         type(bus)(bus.root, clock)
-
-
-@pytest.mark.parametrize("name", ["what?", "back\\slash"])
-def test_a_store_root_that_duckdb_cannot_name_is_refused_at_the_start(tmp_path, clock, name):
-    with pytest.raises(CannotStartError, match="Choose another store root"):
-        LocalBus(tmp_path / name, clock)
