@@ -113,6 +113,11 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
 
 def lock_root(root: Path, name: str = "lock") -> IO[str]:
     """Claims a store root until the returned file is closed or this process ends."""
+    if "?" in f"{root}{root.resolve()}":  # DuckDB takes what follows for a URL's query.
+        raise CannotStartError(
+            f"Cannot use {root} as the store root: DuckDB cannot write under a path with `?` in "
+            "it. Rename the folder, or choose another."
+        )
     try:
         make_folder(root)
         lock = (root / name).open("a+")

@@ -1,15 +1,17 @@
 import os
 import random
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import gevent
 import pytest
 
-from bus_core.errors import FileDamagedError
+from bus_core.errors import CannotStartError, FileDamagedError
 from bus_core.log import duckfile
 from bus_core.log.commit import Publish
 from bus_core.message import Draft
 from bus_core.patterns import Patterns
+from tests.harness import LocalBus
 from tests.query.asking import ask, column, put_report, rows, seen
 
 pytestmark = pytest.mark.xdist_group("query-messages")
@@ -268,3 +270,31 @@ def test_a_reports_own_columns_do_not_change_its_days(bus):
         [1, "a", "2027-01-01"],
         [0, "b", "2027-01-02"],
     ]
+
+
+@pytest.mark.parametrize("name", ["data[1]", "data*"])
+def test_a_root_whose_name_is_a_pattern_gives_its_own_rows_alone(tmp_path, clock, name):
+    def fill(bus):
+        for _ in range(3):
+            bus.publish("t", bus.root.name)
+            bus.rotate()
+        put_report(bus, "r", "2027-01-02", root=[bus.root.name])
+
+    def check(bus):
+        bus.restart()  # Nothing is left in memory.
+        assert column(bus, "SELECT decode(payload) FROM messages") == [name] * 3
+        assert column(bus, "SELECT root FROM reports.r") == [name]
+        assert bus.texts() == [name] * 3
+
+    with closing(LocalBus(tmp_path / name, clock)) as own:
+        fill(own)
+        check(own)
+        with closing(LocalBus(tmp_path / "data1", clock)) as sibling:
+            fill(sibling)
+        check(own)
+
+
+def test_a_root_that_duckdb_cannot_write_to_is_refused_before_any_publish(tmp_path, clock):
+    with pytest.raises(CannotStartError, match=r"path with `\?`"):
+        LocalBus(tmp_path / "why?" / "data", clock)
+    assert list(tmp_path.iterdir()) == []

@@ -76,7 +76,7 @@ def test_options_choose_rows_columns_and_fields(spark, history):
 
 
 def test_one_job_reads_several_buses_and_a_folder(spark, history, server, tmp_path):
-    folder = tmp_path / "it's a copy"
+    folder = tmp_path / "it's a copy?"
     shutil.copytree(history.root / "stores" / "clicks", folder)
     fill(server)
     frame = load(spark, str(folder), url=f"{history.url}, {server.url}", columns="seq")
@@ -85,6 +85,14 @@ def test_one_job_reads_several_buses_and_a_folder(spark, history, server, tmp_pa
         server.url: 100,
         str(folder): len(from_api(history, "clicks")),
     }
+
+
+def test_a_root_whose_name_is_a_pattern_gives_its_own_rows_alone(spark, start_server, tmp_path):
+    own = start_server(root=tmp_path / "data[1]")
+    fill(own, 3)
+    assert seqs_here(url=own.url) == seqs_here(path=own.root) == [1, 2, 3]
+    fill(start_server(root=tmp_path / "data1"), 5)
+    assert seqs(load(spark, url=own.url)) == seqs(load(spark, str(own.root))) == [1, 2, 3]
 
 
 def test_no_files_make_an_empty_frame(spark, history):
