@@ -4,7 +4,10 @@ from flask import Response, request
 
 from .sites import Sites
 
-_EXPOSED = "Bus-Cursor, Bus-Gap, Bus-Count, Bus-Ended, Retry-After, Content-Disposition"
+_EXPOSED = (
+    "Bus-Cursor, Bus-Gap, Bus-Count, Bus-Ended, Bus-Mode, Bus-Ack-Timeout, Bus-Truncated, "
+    "Retry-After, Content-Disposition"
+)
 _PREFLIGHT_SECONDS = "3600"
 
 

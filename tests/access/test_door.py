@@ -89,6 +89,19 @@ def test_the_buss_own_pages_and_invited_origins_get_in(open_bus):
         assert bus.http.post("/v1/topics/t", headers=headers).status_code == 200
 
 
+def test_an_invited_page_can_read_all_of_the_buss_own_headers(open_bus):
+    bus, page = open_bus(cors_origins=["https://app.example"]), {"Origin": "https://app.example"}
+    bus.call("PUT", "/v1/subscriptions/s", {"topics": ["t"]})
+    for answer in (
+        bus.http.get("/v1/messages", headers=page),
+        bus.http.post("/v1/subscriptions/s/receive", headers=page),
+        bus.http.post("/v1/sql", json={"sql": "SELECT 1"}, headers=page),
+    ):
+        own = {name for name, _ in answer.headers if name.startswith("Bus-")}
+        assert own
+        assert own <= set(answer.access_control_expose_headers)
+
+
 def test_a_preflight_needs_no_token_and_the_page_can_read_a_refusal(open_bus):
     bus, page = open_bus(cors_origins=["https://app.example"]), {"Origin": "https://app.example"}
     Holder(bus, "t", "read")
