@@ -5,6 +5,7 @@ import re
 from bus_core.errors import BusError
 
 _PYTHON_ERROR = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception): .*)$", re.MULTILINE)
+_JAVA_CAUSE = re.compile(r"^Caused by: (?:\w+\.)*(.*)$", re.MULTILINE)
 
 
 def cause_of(error: BaseException) -> str:
@@ -16,5 +17,7 @@ def cause_of(error: BaseException) -> str:
         return str(raised[-1])
     if type(error).__module__.startswith(("pyspark", "py4j")):
         text = text.rpartition("Job aborted due to stage failure: ")[2]
-        return " ".join(re.split(r";\n|\n\s*(?:at |== |JVM stacktrace)", text)[0].split())
+        said = " ".join(re.split(r";\n|\n\s*(?:at |== |JVM stacktrace)", text)[0].split())
+        roots = [" ".join(found.split()) for found in _JAVA_CAUSE.findall(text)[-1:]]
+        return "; caused by ".join([said, *(root for root in roots if root not in said)])
     return f"{type(error).__name__}: {text}"

@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 from bus_core.spark_jobs import session
+from bus_core.spark_jobs.causes import cause_of
 from bus_core.spark_jobs.pipeline import Pipeline, Request
 from bus_core.spark_jobs.rollups import find_rollups
+from py4j.protocol import Py4JJavaError
 
 from bus_core.errors import InvalidRequestError
 from bus_core.settings import Settings
@@ -97,6 +99,21 @@ def test_a_report_follows_its_code_and_survives_retention_unless_forced(roll, se
     assert report(server, "count") == ("partial", [{"m": 1}])
     roll(server, "count", force=True, first_day=DAYS[0], last_day=bus.status().day)
     assert report(server, "count") == ("partial", [{"m": 0}])
+
+
+def test_a_java_error_names_its_root_cause_once(spark):
+    java = spark._jvm.java
+    root = java.io.IOException("no room")
+    for outer in ("it failed", "it failed: java.io.IOException: no room"):
+        middle = java.lang.IllegalStateException("on the way", root)
+        failed = java.util.concurrent.CompletableFuture()
+        failed.completeExceptionally(java.lang.RuntimeException(outer, middle))
+        with pytest.raises(Py4JJavaError) as raised:
+            failed.get()
+        cause = cause_of(raised.value)
+        assert "it failed" in cause
+        assert cause.count("IOException: no room") == 1
+        assert "\n" not in cause
 
 
 def test_a_broken_rollup_fails_alone_and_names_its_file_and_cause(roll, server, folder):
