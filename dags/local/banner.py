@@ -10,7 +10,9 @@ from .home import USER, Home
 
 
 def _short(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    """Services run in `/`, from where a relative path would read as a mistake."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if here.name and path.is_relative_to(here) else path)
 
 
 def _curl(settings: Settings) -> str:

@@ -9,11 +9,13 @@ import sys
 import time
 
 import pytest
+from bus_core.dags.local.banner import bus_is_up
 from bus_core.dags.local.home import LOG_DAYS, Home
 
 from bus_core.access import keyring
 from bus_core.errors import UnauthorizedError
 from bus_core.reports.pipeline_state import pipeline_state
+from bus_core.settings import load_settings
 from tests.dags.pipeline import SLOW, Up, need_pipeline
 from tests.harness import BUS, is_running, wait_until
 
@@ -157,3 +159,10 @@ def test_old_logs_go_with_their_folders_and_new_ones_stay(tmp_path):
 
     assert [path.name for path in home.logs.glob("*/*")] == ["run_id=new"]
     assert len(list(home.logs.rglob("*.log"))) == 1
+
+
+def test_paths_are_shown_from_the_working_directory_unless_that_is_the_top(tmp_path, monkeypatch):
+    settings = load_settings({"store_root": str(tmp_path / "data")}, environ={})
+    for here, shown in ((tmp_path, "data"), ("/", tmp_path / "data")):
+        monkeypatch.chdir(here)
+        assert f"  {shown}\n" in bus_is_up(settings)
