@@ -6,6 +6,7 @@ Each publish is accepted or refused whole, as if it came alone after those befor
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -141,6 +142,9 @@ class _Group:
         names, codes = distinct(drafts.column("topic"))
         return drafts, self.topics.ids_of(names), codes
 
+    def kept_hashes(self) -> list[bytes]:
+        return self.id_hashes and list(compress(self.id_hashes, self.keep.tolist()))
+
     def outcomes(self, block: Block | None, now_ns: int) -> dict[Publish, Outcome]:
         before: list[int] = [0, *self.keep.cumsum().tolist()] if len(self.rows) > 8 else []
         topic_seqs = numbers(block.batch, "topic_seq") if block else np.empty(0, np.int64)
@@ -231,6 +235,7 @@ class Committer:
         ]
         if commit:
             self._journal.append(commit, also)
+            self.ids.remember(commit.block, group.kept_hashes())
         elif also:
             self._state.write(lambda connection: [change(connection) for change in also])
         for publish, outcome in outcomes.items():

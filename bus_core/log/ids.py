@@ -92,8 +92,7 @@ class RecentIds:
             if journal.now()[0] - generation.latest_ns <= window_ns:
                 generation.filter = self._read_filter(generation)
         for block in journal.tail.after(journal.counted_at_start):
-            self._remember(block)
-        journal.on_commit.append(lambda block, _: self._remember(block))
+            self.remember(block, self.hashes(block.topic_ids, block.batch["id"]))
         journal.before_save.append(self._defer)
 
     def hashes(self, topic_ids: Ints, ids: pa.Array) -> list[bytes]:
@@ -133,9 +132,10 @@ class RecentIds:
         rows = self._state.read(SQL["find_ids"], (generation.number, _listed(buckets)))
         return _records(b"".join([packed for _, packed in rows]))
 
-    def _remember(self, block: Block) -> None:
+    def remember(self, block: Block, hashes: list[bytes]) -> None:
+        """With no wait after the block's commit, so that no save comes between."""
         batch, unsaved = block.batch, self._unsaved[-1]
-        if hashes := self.hashes(block.topic_ids, batch["id"]):
+        if hashes:
             first = len(unsaved.records) // (_WIDTH * _NUMBER.itemsize)
             unsaved.rows.update(zip(hashes, range(first, first + len(hashes)), strict=True))
             unsaved.rows.pop(NO_ID, None)
@@ -145,6 +145,7 @@ class RecentIds:
     def _defer(self) -> None:
         self._drop_saved()
         if not (unsaved := self._unsaved[-1]).rows:
+            unsaved.records.clear()
             return
         records = _records(unsaved.records)
         records, now_ns = records[records[:, :2].any(axis=1)], self._journal.latest_ns

@@ -73,7 +73,7 @@ def publish(client, history, rng):
         Draft(
             rng.choice(TOPICS),
             rng.choice("wxyz"),
-            payload=rng.randbytes(rng.choice([16, 200, 3000])),
+            payload=rng.randbytes(rng.choice([16, 200, 8000])),
         )
         for _ in range(rng.choice([1, 1, 5, 60]))
     ]
