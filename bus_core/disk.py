@@ -113,10 +113,11 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
 
 def lock_root(root: Path, name: str = "lock") -> IO[str]:
     """Claims a store root until the returned file is closed or this process ends."""
-    if "?" in f"{root}{root.resolve()}":  # DuckDB takes what follows for a URL's query.
+    # DuckDB takes one for the start of a URL's query, and the other for a separator.
+    if signs := [sign for sign in "?\\" if sign in f"{root}{root.resolve()}"]:
         raise CannotStartError(
-            f"Cannot use {root} as the store root: DuckDB cannot write under a path with `?` in "
-            "it. Rename the folder, or choose another."
+            f"Cannot use {root} as the store root: DuckDB cannot write under a path with "
+            f"`{signs[0]}` in it. Rename the folder, or choose another."
         )
     try:
         make_folder(root)

@@ -294,7 +294,9 @@ def test_a_root_whose_name_is_a_pattern_gives_its_own_rows_alone(tmp_path, clock
         check(own)
 
 
-def test_a_root_that_duckdb_cannot_write_to_is_refused_before_any_publish(tmp_path, clock):
-    with pytest.raises(CannotStartError, match=r"path with `\?`"):
-        LocalBus(tmp_path / "why?" / "data", clock)
+@pytest.mark.parametrize("sign", "?\\")
+def test_a_root_that_duckdb_cannot_write_to_is_refused_before_any_publish(tmp_path, clock, sign):
+    with pytest.raises(CannotStartError) as refusal:
+        LocalBus(tmp_path / f"a{sign}b" / "data", clock)
+    assert f"path with `{sign}`" in refusal.value.detail
     assert list(tmp_path.iterdir()) == []
