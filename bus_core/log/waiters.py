@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 
 from gevent.event import Event
 
@@ -60,7 +61,10 @@ class Waiters:
         return events
 
     def wake(self, topics: list[str]) -> None:
-        for length in list(self._prefix_lengths):
+        longest = max(map(len, topics))
+        for length in [length for length in self._prefix_lengths if length <= longest]:
+            if self._by_prefix.keys().isdisjoint(map(itemgetter(slice(length)), topics)):
+                continue
             for topic in [topic for topic in topics if topic[:length] in self._by_prefix]:
                 group = self._by_prefix.get(topic[:length], ())
                 for pattern in [pattern for pattern in group if pattern.matches(topic)]:
