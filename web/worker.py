@@ -15,6 +15,7 @@ from granian.wsgi._impl import _gevent as granian_gevent
 
 from bus_core.bus import Bus
 from bus_core.errors import BusError
+from bus_core.log import duckfile
 from bus_core.settings import Settings
 from bus_core.threads import begin
 
@@ -31,6 +32,7 @@ def start(settings: Settings, pipeline_token: str | None) -> Flask:
     sys.setswitchinterval(0.0005)
     gevent.config.track_greenlet_tree = False  # It records a stack for each request.
     vars(granian_gevent)["_spawn"] = begin  # It would make a greenlet for each request.
+    duckfile.pool_blocks()
     try:
         bus = Bus(settings)
     except BusError as error:

@@ -23,6 +23,11 @@ FORMAT = 1
 ROW_GROUP = 122_880
 _BLOCK_BYTES = 65_536
 SQL = statements("file")
+# By whether it writes. One thread is faster than two here, and leaves a core for the server.
+_CONFIGS: dict[bool, dict[str, Any]] = {
+    write: {"threads": 1, "temp_directory": "", "autoinstall_known_extensions": False}
+    for write in (False, True)
+}
 # Not thread-local: DuckDB aborts the process if a thread drops a connection while Python exits.
 _idle: dict[bool, list[duckdb.DuckDBPyConnection]] = {False: [], True: []}
 
@@ -40,18 +45,16 @@ class BusyError(Exception):
     """Another program has the file open."""
 
 
+def pool_blocks() -> None:
+    """Spares appends their page faults, a tenth of their time. Only for a process that never forks.
+
+    Each writer then reserves as much address space as there is memory, which can fail a fork.
+    """
+    _CONFIGS[True] |= {"default_block_size": _BLOCK_BYTES, "block_allocator_memory": "48MiB"}
+
+
 def _connect(*, write: bool) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
-        config={
-            "threads": 1,  # One is faster than two here, and leaves a core for the server.
-            "temp_directory": "",
-            "autoinstall_known_extensions": False,
-            # Blocks of the default size are reused from a pool, and cost no new page faults.
-            "default_block_size": _BLOCK_BYTES,
-            "block_allocator_memory": "48MiB" if write else "8MiB",
-        }
-    )
-    return connection.execute("SET enable_progress_bar = false")
+    return duckdb.connect(config=_CONFIGS[write]).execute("SET enable_progress_bar = false")
 
 
 @contextmanager

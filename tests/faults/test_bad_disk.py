@@ -148,3 +148,14 @@ def test_a_dead_archiver_fails_readiness_and_then_slows_publishers(bus, monkeypa
         assert bus.publish("t", "2", status=503)["code"] == "overloaded"
     wait_until(lambda: gevent.sleep(0.05) or bus.http.get("/readyz").status_code == 200)
     assert (bus.texts(), len(bus.files())) == (["1"], 1)
+
+
+@pytest.mark.parametrize("address_space", ["unlimited", "8000000"])
+def test_files_are_written_and_queried_whether_or_not_duckdb_gets_its_pool(
+    start_server, address_space
+):
+    limited = ["sh", "-c", f'ulimit -v {address_space} && exec "$@"', "sh"]
+    with start_server(wrapper=limited).client(retry_for=0) as client:
+        client.publish_batch([Draft(f"t{n}", payload=b"x") for n in range(8)])
+        assert len(client.rotate()) == 8
+        assert client.sql("SELECT count(*) AS n FROM messages").to_pylist() == [{"n": 8}]
