@@ -1,4 +1,4 @@
-"""The asyncio client. It has the blocking client's methods, to be awaited."""
+"""The asyncio client. It has the blocking client's methods but for downloads, to be awaited."""
 
 import asyncio
 import functools
