@@ -26,6 +26,7 @@ MESSAGES = pa.schema(
     }
 )
 COLUMNS: tuple[str, ...] = tuple(MESSAGES.names)
+ENVELOPE = tuple(name for name in COLUMNS if name != "payload")
 SERVER_COLUMNS = ("seq", "topic_seq", "receive_ns", "size")
 DRAFTS = pa.schema([field for field in MESSAGES if field.name not in SERVER_COLUMNS])
 """A draft is a message that the server has not numbered yet."""
@@ -48,6 +49,11 @@ def lengths(column: pa.Array) -> Ints:
     """In bytes or entries, of a column of strings, bytes or maps that has a row."""
     offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
     return offsets[1:] - offsets[:-1]
+
+
+def envelope_bytes(rows: pa.Table) -> int:
+    """What a row takes besides its payload, on average."""
+    return int(rows.select(ENVELOPE).nbytes // len(rows))
 
 
 def is_uniform(column: pa.Array) -> bool:

@@ -51,10 +51,12 @@ class Scanner:
         return count, first, last
 
     def _windows(self, part: Part) -> list[tuple[int, int]]:
-        """Ranges of seq whose payloads fit in memory, however large the messages are."""
-        if not self._selection.reads_payload:
+        """Ranges of seq whose rows fit in memory, however large the messages are."""
+        if not self._selection.wide:
             return [(part.first, part.last)]
-        rows = self._duck.sql(SQL["sizes"].format(first=part.first, last=part.last)).fetchnumpy()
+        texts = duckfile.SQL["text_bytes"]
+        sizes = SQL["sizes"].format(first=part.first, last=part.last, text_bytes=texts)
+        rows = self._duck.sql(sizes).fetchnumpy()
         windows = np.cumsum(rows["size"], dtype=np.int64) // _WINDOW_BYTES
         starts = np.asarray(rows["seq"])[np.flatnonzero(np.diff(windows, prepend=-1))].tolist()
         return list(zip(starts, [seq - 1 for seq in starts[1:]] + [part.last], strict=False))

@@ -80,7 +80,8 @@ def _matches(pattern: Pattern) -> str:
 class Selection:
     query: str
     """Over a relation `source` that has the file's columns, `bus`, `store` and `day`."""
-    reads_payload: bool
+    wide: bool
+    """Whether it reads payloads or tags, which can be long."""
 
     @classmethod
     def of(cls, options: Options) -> "Selection":
@@ -112,4 +113,4 @@ class Selection:
         )
         if options.combine:
             query = SQL["combine"].format(rows=query, combine=options.combine.strip().rstrip(";"))
-        return cls(query, bool(fields or {"payload", "text", "data"} & set(names)))
+        return cls(query, bool(fields or {"payload", "text", "data", "tags"} & set(names)))

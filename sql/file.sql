@@ -22,6 +22,10 @@ SELECT comment FROM duckdb_tables() WHERE database_name = 'file' AND table_name 
 -- name: append
 INSERT INTO file.messages SELECT * FROM rows;
 
+-- name: text_bytes
+-- An expression: the bytes of a row's texts, which with long tags can outweigh its payload.
+strlen(concat(topic, key, id, content_type, tags))
+
 -- name: select
 -- Rows are stored in seq order, and DuckDB keeps that order.
 SELECT {columns} FROM file.messages WHERE {condition} LIMIT {limit};

@@ -40,7 +40,8 @@ seq BETWEEN {firsts}[file_index::BIGINT + 1] AND {lasts}[file_index::BIGINT + 1]
 -- name: pieces
 -- Ranges of seq that each have one payload of any size, and at most `bytes` besides.
 SELECT min(seq), max(seq)
-FROM (SELECT seq, sum(size) OVER (ROWS UNBOUNDED PRECEDING) // {bytes} AS piece FROM ({rows}))
+FROM (SELECT seq, sum(size + {envelope}) OVER (ROWS UNBOUNDED PRECEDING) // {bytes} AS piece
+      FROM ({rows}))
 GROUP BY piece
 ORDER BY piece
 

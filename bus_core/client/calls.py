@@ -155,8 +155,8 @@ def _query_result(answer: Answer) -> "pa.Table":
     table = pa.ipc.open_stream(answer.body).read_all()
     if answer.headers.get("bus-truncated") == "true":
         raise LimitReachedError(
-            f"The result has more than {len(table)} rows. Narrow the query, page it with LIMIT and "
-            "OFFSET, or raise sql_max_rows."
+            f"The result was cut after {len(table)} rows. Narrow the query, page it with LIMIT and "
+            "OFFSET, or raise sql_max_rows or sql_memory."
         )
     return table
 

@@ -13,7 +13,7 @@ from bus_core.log.block import Block
 from bus_core.log.duckfile import ROW_GROUP
 from bus_core.log.stores import Store
 from bus_core.log.tally import runs
-from bus_core.schema import Ints, numbers
+from bus_core.schema import Ints, envelope_bytes, numbers
 
 PIECE_BYTES = 48 << 20
 """The most that one row group holds, and so the most that a reader decompresses at once."""
@@ -117,8 +117,7 @@ def split_by_store(blocks: list[Block], archived: Ints, most_bytes: int) -> dict
 def _cut(day: date, rows: pa.Table, topic_ids: Ints, most_bytes: int) -> Iterator[Piece]:
     """Into whole row groups, which DuckDB writes fastest and smallest, and a remainder."""
     count, start = len(rows), 0
-    overhead = rows.drop_columns("payload").nbytes // count
-    ends = (numbers(rows, "size") + overhead).cumsum(dtype=np.int64)
+    ends = (numbers(rows, "size") + envelope_bytes(rows)).cumsum(dtype=np.int64)
     while start < count:
         before = ends[start - 1] if start else 0
         stop = min(int(ends.searchsorted(before + most_bytes)) + 1, start + ROW_GROUP)

@@ -15,7 +15,7 @@ from bus_core.log.inspection import Depth, Signature, signature
 from bus_core.log.journal import Journal
 from bus_core.log.stores import Store
 from bus_core.log.tally import Tally, combine, tally
-from bus_core.schema import Ints, distinct, numbers
+from bus_core.schema import ENVELOPE, Ints, distinct, envelope_bytes, numbers
 from bus_core.threads import Threads
 
 WRITERS = 2
@@ -36,13 +36,14 @@ def grown(
         last_seq=int(seqs[-1]),
         first_ns=contents.first_ns or int(times[0]),
         last_ns=int(times[-1]),
+        envelope=max(contents.envelope, envelope_bytes(rows)),
     )
     return contents, combine(held, tally(topic_ids, seqs, sizes))
 
 
 def _worth_regrouping(contents: Contents, piece: Piece) -> bool:
     """A trickle would take a block of the disk per append. Merging must not make a huge group."""
-    largest_group = contents.payload_bytes * min(1, duckfile.ROW_GROUP / max(contents.count, 1))
+    largest_group = contents.nbytes * min(1, duckfile.ROW_GROUP / max(contents.count, 1))
     return bool(largest_group < PIECE_BYTES and piece.nbytes < _SMALL_APPEND_BYTES)
 
 
@@ -67,10 +68,9 @@ class FileWriter:
     def reconcile(self, file: File) -> int:
         """Records what an unsure file really holds. Returns how many rows that added."""
         contents = file.contents
-        columns = ("seq", "topic", "size", "receive_ns")
 
         def inspect(path: Path) -> tuple[pa.Table, int]:
-            last = duckfile.select(path, columns, f"seq >= {contents.last_seq}", {})
+            last = duckfile.select(path, ENVELOPE, f"seq >= {contents.last_seq}", {})
             return last, path.stat().st_size
 
         duckfile.forget_wal(self._catalog.root / file.path)

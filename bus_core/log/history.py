@@ -2,8 +2,10 @@
 
 from collections import deque
 from dataclasses import replace
+from typing import NamedTuple, cast
 
 import gevent
+from gevent.event import AsyncResult
 
 from bus_core.errors import BusError
 from bus_core.log.catalog import Catalog
@@ -18,20 +20,29 @@ _CACHE_WINDOWS = 64
 _MOST_PREFETCHES = 4
 
 
+class _Prefetch(NamedTuple):
+    scan: Scan
+    through: "AsyncResult[int]"
+    """Known long before the window is ready."""
+    greenlet: "gevent.Greenlet[..., None]"
+
+
 class History:
     def __init__(self, catalog: Catalog, topics: Topics) -> None:
         self._catalog = catalog
         self._load = Windows(catalog, topics).load
         self._cache: deque[tuple[Filter, Window]] = deque()
         self._erasures = 0
-        self._loading: dict[tuple[Filter, int], gevent.Greenlet[..., None]] = {}
+        self._loading: dict[tuple[Filter, int], _Prefetch] = {}
 
     def window(self, scan: Scan, after: int) -> Window:
         """The next window. A reader that comes back for more gets larger ones, read ahead."""
         if scan.columns != COLUMNS:
             return self._load(scan, after)
         if loading := self._loading.get((scan.filter, after)):
-            loading.join()
+            # This reader outruns one thread, so a second begins the window after.
+            self._prefetch(loading.scan, cast(int, loading.through.get()))
+            loading.greenlet.join()
         if self._erasures != self._catalog.erasures:
             self._cache.clear()
         window = self._cached(scan.filter, after)
@@ -40,13 +51,12 @@ class History:
                 return self._load(scan, after)
             window = window.rest(after, scan.through)
             return window.only(locate(scan.seqs, numbers(window.batch, "seq"))[1])
-        previous = self._cached(scan.filter, (window.after if window else after) - 1)
-        if previous:
+        if previous := self._cached(scan.filter, after - 1):
             rows = 8 * max(len((window or previous).batch), 128)
             scan = replace(scan, rows=max(scan.rows, rows))
         if not window:
-            window = self._load_and_keep(scan, after)
-        if previous and window.through < scan.through:
+            window = self._keep(scan, self._load(scan, after))
+        if previous:
             self._prefetch(scan, window.through)
         return window.rest(after, scan.through)
 
@@ -57,19 +67,21 @@ class History:
     def _prefetch(self, scan: Scan, after: int) -> None:
         def load() -> None:
             try:
-                self._load_and_keep(scan, after)
+                self._keep(scan, self._load(scan, after, through.set))
             except BusError:
                 pass  # The reader meets the same error if it gets this far.
             finally:
                 del self._loading[key]
+                if not through.ready():
+                    through.set(scan.through)
 
         key = (scan.filter, after)
         busy = key in self._loading or len(self._loading) >= _MOST_PREFETCHES
-        if not busy and not self._cached(*key):
-            self._loading[key] = gevent.spawn(load)
+        if after < scan.through and not busy and not self._cached(*key):
+            through: AsyncResult[int] = AsyncResult()
+            self._loading[key] = _Prefetch(scan, through, gevent.spawn(load))
 
-    def _load_and_keep(self, scan: Scan, after: int) -> Window:
-        window = self._load(scan, after)
+    def _keep(self, scan: Scan, window: Window) -> Window:
         if self._erasures != self._catalog.erasures:
             self._cache.clear()
             self._erasures = self._catalog.erasures
@@ -81,4 +93,4 @@ class History:
         return window
 
     def close(self) -> None:
-        gevent.joinall(list(self._loading.values()))
+        gevent.joinall([loading.greenlet for loading in self._loading.values()])

@@ -20,6 +20,8 @@ from bus_core.patterns import ALL_TOPICS
 from bus_core.schema import Ints, distinct, numbers
 
 EVERYTHING = Filter(ALL_TOPICS)
+_MOST_ENVELOPE_BYTES = 64 << 20
+"""Past this much besides payloads, such as tags, a page takes no further window."""
 
 
 class Reader:
@@ -90,18 +92,20 @@ class Reader:
         Rows before a damaged file are given first; the next call fails.
         """
         batches: list[pa.RecordBatch] = []
-        rows, through = scan.rows, scan.through
+        rows, through, envelopes = scan.rows, scan.through, 0
         try:
             for window in self.scan(scan, after):
                 sizes = numbers(window.batch, "size")
                 count = max(fitting(sizes, rows, max_bytes), not batches)
                 batches.append(window.batch if count == len(sizes) else window.batch[:count])
-                rows, max_bytes = rows - count, max_bytes - int(sizes[:count].sum())
+                payloads = int(sizes[:count].sum())
+                rows, max_bytes = rows - count, max_bytes - payloads
                 if count < len(sizes):
                     through = window.batch["seq"][count].as_py() - 1
                     break
                 after = window.through
-                if not rows:
+                envelopes += window.batch.get_total_buffer_size() - payloads
+                if not rows or envelopes > _MOST_ENVELOPE_BYTES:
                     through = after
                     break
         except FileDamagedError:

@@ -16,11 +16,10 @@ from bus_core.log.filter import Filter
 from bus_core.log.log import Log
 from bus_core.log.windows import Scan
 from bus_core.message import Message
-from bus_core.schema import COLUMNS, Ints, numbers
+from bus_core.schema import COLUMNS, ENVELOPE, Ints, numbers
 
 LARGE_PAYLOAD = 128 << 10
 _LONGEST_STRIDE = 1 << 18
-_ENVELOPE = tuple(name for name in COLUMNS if name != "payload")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +76,7 @@ def newest(log: Log, wanted: Filter, within: Span, limit: int, patience: float) 
         through, found = int(found[0, 0]), found[1:]
     seqs, large = found[:, 0], found[:, 1] > LARGE_PAYLOAD
     messages = _fetch(log, wanted, seqs[~large], COLUMNS) + _fetch(
-        log, wanted, seqs[large], _ENVELOPE
+        log, wanted, seqs[large], ENVELOPE
     )
     messages.sort(key=lambda message: -message.seq)
     return Recent(messages, Span(within.after, through) if through > within.after else None)

@@ -54,7 +54,7 @@ class Rewriter:
             columns=columns,
             condition=condition,
             tables={},
-            limit=duckfile.ROW_GROUP,
+            limit=min(duckfile.ROW_GROUP, PIECE_BYTES // file.contents.envelope),
         )
         if not (table := self._catalog.read(file, select)):
             return None
@@ -62,12 +62,13 @@ class Rewriter:
         return Rows(batch, self._reader.topic_ids(batch))
 
     def _outlines(self, file: File) -> Iterator[Rows]:
-        """The whole file, in pieces whose payloads would fit in memory."""
+        """The whole file, in pieces that would fit in memory with their payloads."""
         after = 0
         while rows := self._select(file, (*OUTLINE, "id"), after + 1, file.contents.last_seq):
             after = int(rows.seqs[-1])
             while rows:
-                count = max(fitting(numbers(rows.batch, "size"), len(rows), PIECE_BYTES), 1)
+                sizes = numbers(rows.batch, "size") + file.contents.envelope
+                count = max(fitting(sizes, len(rows), PIECE_BYTES), 1)
                 yield rows[:count]
                 rows = rows[count:]
 

@@ -1,9 +1,10 @@
 """Loads a window of `seq` from the files of all stores, in one order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,10 @@ from bus_core.schema import COLUMNS, MESSAGES, Ints, Mask, numbers
 from bus_core.threads import side_by_side
 
 WINDOW_ROWS = 131_072
-WINDOW_BYTES = 24 << 20
+WINDOW_BYTES = 30 << 20
 _FILES_A_QUERY = 16
 _QUERIES_AT_ONCE = 3
+_LONG_TEXTS = frozenset({"key", "id", "tags"})
 _EMPTY = pa.RecordBatch.from_pylist([], MESSAGES)
 
 
@@ -65,6 +67,14 @@ class _Part(NamedTuple):
     rows: pa.Table
     owners: Ints
 
+    def weights(self, columns: tuple[str, ...]) -> Ints:
+        """The bytes that each row would take with these columns."""
+        envelopes = np.take([_envelope(file, columns) for file in self.files], self.owners)
+        return envelopes + numbers(self.rows, "size") if "payload" in columns else envelopes
+
+    def files_through(self, seq: int) -> Iterable[File]:
+        return compress(self.files, np.bincount(self.owners[numbers(self.rows, "seq") <= seq]))
+
 
 def empty_batch(columns: tuple[str, ...]) -> pa.RecordBatch:
     return _EMPTY.select(columns)
@@ -75,20 +85,30 @@ def fitting(sizes: Ints, rows: int, nbytes: int) -> int:
     return int(sizes[:rows].cumsum(dtype=np.int64).searchsorted(nbytes, "right"))
 
 
-def _groups(files: Iterable[File]) -> list[list[File]]:
+def _envelope(file: File, columns: tuple[str, ...]) -> int:
+    """What to allow for each row of a file besides its payload."""
+    return 1 if _LONG_TEXTS.isdisjoint(columns) else file.contents.envelope
+
+
+def _most_rows(file: File, columns: tuple[str, ...]) -> int:
+    """So many of a file's rows fill a window, or overfill it."""
+    return min(WINDOW_ROWS, WINDOW_BYTES // _envelope(file, columns) + 1)
+
+
+def _groups(files: Iterable[File], columns: tuple[str, ...]) -> list[list[File]]:
     """Small files share a query, which costs more than each of them does.
 
     The first groups are short, since a short read may need no more.
     """
     groups: list[list[File]] = []
-    count = 0
+    filled = 0.0
     for file in files:
-        count += file.contents.count
-        if count <= WINDOW_ROWS and groups and len(groups[-1]) < min(len(groups), _FILES_A_QUERY):
+        filled += (share := file.contents.count / _most_rows(file, columns))
+        if filled <= 1 and groups and len(groups[-1]) < min(len(groups), _FILES_A_QUERY):
             groups[-1].append(file)
         else:
             groups.append([file])
-            count = file.contents.count
+            filled = share
     return groups
 
 
@@ -97,32 +117,33 @@ class Windows:
         self._catalog = catalog
         self._topics = topics
 
-    def load(self, scan: Scan, after: int) -> Window:
+    def load(self, scan: Scan, after: int, ends_at: Callable[[int], None] | None = None) -> Window:
+        """`ends_at` is told the window's last seq before its payloads are read."""
         while True:
             erasures = self._catalog.erasures
             parts, through = self._survey(scan, after)
+            if ends_at:
+                ends_at(through)
             if "payload" in scan.columns:
-                files = [
-                    part.files[owner]
-                    for part in parts
-                    for owner in np.unique(part.owners[numbers(part.rows, "seq") <= through])
-                ]
+                files = [file for part in parts for file in part.files_through(through)]
                 select = partial(self._select, scan=scan, after=after, through=through)
-                parts = side_by_side(select, _groups(files), _QUERIES_AT_ONCE)
+                parts = side_by_side(select, _groups(files, scan.columns), _QUERIES_AT_ONCE)
             if erasures == self._catalog.erasures:
                 return _join(parts, scan.columns, after, through)
 
     def _survey(self, scan: Scan, after: int) -> tuple[list[_Part], int]:
         """Finds where the window ends and which files it needs, without reading payloads."""
-        wide = "payload" in scan.columns
-        narrow = replace(scan, columns=("seq", "size")) if wide else scan
+        narrow = replace(scan, columns=("seq", "size")) if "payload" in scan.columns else scan
         rows, through = min(scan.rows, WINDOW_ROWS), scan.through
         parts: list[_Part] = []
         seqs = sizes = np.empty(0, np.int64)
-        groups = deque(_groups(self._catalog.between(after, through, scan.filter.store)))
+        files = self._catalog.between(after, through, scan.filter.store)
+        groups = deque(_groups(files, narrow.columns))
         while groups and (first_seq := groups[0][0].contents.first_seq) <= through:
+            files = groups.popleft()
+            limit = min(rows, _most_rows(files[0], scan.columns))
             try:
-                part = self._select(files := groups.popleft(), narrow, after, through, rows)
+                part = self._select(files, narrow, after, through, limit)
             except BusError as error:
                 if len(files) > 1:  # The others may hold rows from before the one that failed.
                     groups.extendleft([file] for file in reversed(files))
@@ -133,10 +154,10 @@ class Windows:
             if len(part.rows):
                 parts.append(part)
                 seqs = np.concatenate([seqs, numbers(part.rows, "seq")])
-                sizes = np.concatenate([sizes, numbers(part.rows, "size")])
+                sizes = np.concatenate([sizes, part.weights(scan.columns)])
                 order = seqs.argsort(kind="stable")
                 seqs, sizes = seqs[order], sizes[order]
-                count = max(fitting(sizes, rows, WINDOW_BYTES), 1) if wide else min(len(seqs), rows)
+                count = max(fitting(sizes, rows, WINDOW_BYTES), 1)
                 if count < len(seqs) or count == rows:
                     through = int(seqs[count - 1])
                     seqs, sizes = seqs[:count], sizes[:count]
@@ -145,7 +166,7 @@ class Windows:
     def _select(
         self, files: list[File], scan: Scan, after: int, through: int, limit: int | None = None
     ) -> _Part:
-        """With a `limit`, at least that many of the first rows, if there are so many."""
+        """A `limit` on the number of rows holds only for a lone file."""
         nothing = _Part([], pa.table(empty_batch(scan.columns)), np.empty(0, np.int64))
         mask = scan.filter.topic_mask(self._topics)
         found: dict[File, Tally] = {}

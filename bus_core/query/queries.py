@@ -139,7 +139,8 @@ class Queries:
             try:
                 answer = turn.talk(partial(_hand_over, job, snapshot, needs), last=True)
             except LimitReachedError:
-                bulky = "payload" in needs.columns and snapshot.nbytes * _COPIES > job.memory
+                wide = "payload" in needs.columns or "tags" in needs.columns
+                bulky = wide and snapshot.nbytes * _COPIES > job.memory
                 if asked.frugal or not (bulky and turn.seconds_left):
                     raise
                 asked.frugal = True

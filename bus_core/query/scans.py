@@ -57,7 +57,8 @@ def most_open(memory: int) -> int:
 
 def batch_rows(files: Sequence[FilePart], columns: list[str]) -> int:
     """How many of these files' rows to take at once."""
-    sizes = (file.payload_bytes // file.count for file in files if "payload" in columns)
+    payload, tags = "payload" in columns, "tags" in columns
+    sizes = (payload * file.payload_bytes // file.count + tags * file.envelope for file in files)
     return min(_BATCH_BYTES // max(max(sizes, default=1), 1) + 1, _BATCH_ROWS)
 
 
@@ -98,7 +99,8 @@ def _narrowed(files: Sequence[FilePart], columns: list[str], condition: str = "t
 
 def _pieces(connection: duckdb.DuckDBPyConnection, file: FilePart) -> list[tuple[int, int]]:
     rows = _narrowed([file], ["seq", "size"])
-    return connection.execute(SQL["pieces"].format(rows=rows, bytes=_BATCH_BYTES)).fetchall()
+    query = SQL["pieces"].format(rows=rows, envelope=file.envelope, bytes=_BATCH_BYTES)
+    return connection.execute(query).fetchall()
 
 
 class Relay:

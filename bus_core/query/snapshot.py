@@ -55,9 +55,7 @@ class Snapshot:
             if held:
                 self._starts[store.id] = max(self._starts[store.id], held[-1].contents.last_seq + 1)
         self.journal_bytes = sum(block.nbytes for block in self._blocks)
-        self.nbytes = self.journal_bytes + sum(
-            f.contents.payload_bytes for f in self.files.values()
-        )
+        self.nbytes = self.journal_bytes + sum(f.contents.nbytes for f in self.files.values())
         self._erasures = log.catalog.erasures
         self._journal_topics = np.zeros(len(journal.topics.names), np.bool_)
         self._lost = self._losses()
@@ -85,6 +83,7 @@ class Snapshot:
                     file.store.name,
                     held.count,
                     held.payload_bytes,
+                    held.envelope,
                     (floor, held.last_seq) if cut else None,
                     mixed,
                 )

@@ -44,6 +44,9 @@ def survey(path: Path) -> Survey | str:
     try:
         label, topics = duckfile.read_label(path), outline(path)
         read_through(path)
+        [(envelope,)] = duckfile.run(
+            path, SQL["longest_texts"].format(text_bytes=duckfile.SQL["text_bytes"])
+        )
     except FILE_ERRORS as error:
         if blames_machine(error):
             raise
@@ -53,6 +56,6 @@ def survey(path: Path) -> Survey | str:
     _, counts, sizes, firsts, lasts, _, first_times, last_times = zip(*topics, strict=True)
     contents = Contents(
         *(sum(counts), path.stat().st_size, sum(sizes)),
-        *(min(firsts), max(lasts), min(first_times), max(last_times)),
+        *(min(firsts), max(lasts), min(first_times), max(last_times), envelope),
     )
     return Survey(path, label, contents, topics)

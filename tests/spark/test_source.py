@@ -163,3 +163,14 @@ def test_large_payloads_come_in_batches_of_bounded_size(server):
     batches = read_here(url=server.url)
     assert sum(map(len, batches)) == 10
     assert max(batch.nbytes for batch in batches) < 81 << 20
+
+
+def test_long_tags_come_in_batches_of_bounded_size(server):
+    tags = {f"t{n}": "x" * 4096 for n in range(64)}
+    with server.client() as bus:
+        for _ in range(4):
+            bus.publish_batch([Draft("a", tags=tags)] * 100)
+        bus.rotate()
+    batches = read_here(url=server.url, columns="tags")
+    assert sum(map(len, batches)) == 400
+    assert max(batch.nbytes for batch in batches) < 65 << 20
