@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 from numbers import Number
 
 import click
@@ -16,18 +17,37 @@ from bus_core.units import counted, format_size
 _ACTIVE = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _IN_TEXT = re.compile(f"[\x00-\x1f{_ACTIVE}\ud800-\udfff]")
 ACTIVE_IN_JSON = re.compile(f"[{_ACTIVE}]")
+_WIDEST_COLUMN = 200
+
+
+@cache
+def _escapes(active: re.Pattern[str], escape: Callable[[str], str]) -> dict[int, str]:
+    return {ord(found): escape(found) for found in active.findall("".join(map(chr, range(0xE000))))}
+
+
+def _escaped(text: str, active: re.Pattern[str], escape: Callable[[str], str]) -> str:
+    """`sub` would hold a string for each match, which is a gigabyte for a large payload."""
+    return text.translate(_escapes(active, escape)) if active.search(text) else text
+
+
+def _as_in_python(character: str) -> str:
+    return ascii(character)[1:-1]
+
+
+def _as_in_json(character: str) -> str:
+    return f"\\u{ord(character):04x}"
 
 
 def safe(text: str) -> str:
     """One line that a terminal shows and does not obey: ESC becomes the four characters `\\x1b`."""
-    return _IN_TEXT.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _escaped(text, _IN_TEXT, _as_in_python)
 
 
 def safe_json(body: bytes) -> bytes:
     """The same JSON, with escapes for the controls that JSON allows unescaped in a string."""
     if body.isascii() and b"\x7f" not in body:
         return body
-    return ACTIVE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+    return _escaped(body.decode(), ACTIVE_IN_JSON, _as_in_json).encode()
 
 
 def write(data: bytes) -> None:
@@ -65,7 +85,10 @@ def _width(cell: str) -> int:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
 ) -> None:
-    """Aligned columns, never cut short. Numbers, and the columns named in `right`, align right."""
+    """Aligned columns, never cut short. Numbers, and the columns named in `right`, align right.
+
+    A very long cell runs over, or every other row would be padded to its length.
+    """
     rows = list(rows)
     columns = []
     for index, heading in enumerate(headings):
@@ -74,8 +97,9 @@ def print_table(
             isinstance(value, Number) and str(value)[-1].isdigit() for value in values
         )
         cells = [safe("" if value is None else str(value)) for value in (heading, *values)]
-        width = max(map(_width, cells))
-        pads = [" " * (width - _width(cell)) for cell in cells]
+        widths = list(map(_width, cells))
+        width = max((each for each in widths if each <= _WIDEST_COLUMN), default=0)
+        pads = [" " * (width - each) for each in widths]
         pairs = zip(pads, cells, strict=True) if numeric else zip(cells, pads, strict=True)
         columns.append(["".join(pair) for pair in pairs])
     head, *lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))

@@ -27,6 +27,9 @@ class _Exported(JsonDraft, gc=False):
 
 
 _SPARE_DEPTH = 200
+_LONG_TEXT = 1 << 20
+"""At six bytes for each escape, a longer one could make a line that is too long to import."""
+_CONTROLS = re.compile(r"[\x00-\x07\x0b\x0e-\x1f]")
 _decode = msgspec.json.Decoder(_Exported).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -47,6 +50,9 @@ def export_lines(batch: pa.RecordBatch, escaped: re.Pattern[str]) -> bytes:
     for message, payload in zip(messages, values(batch["payload"]), strict=True):
         if message.data is not None and not _survives(message.data, payload, escaped):
             message.data, message.text = None, payload.decode()
+        text = message.text if len(payload) > _LONG_TEXT else None
+        if text and (_CONTROLS.search(text) or escaped.search(text)):
+            message.text, message.base64 = None, payload
     return _encode_lines(messages)
 
 
@@ -65,6 +71,6 @@ def envelope_draft(record: bytes, topic: str | None) -> Draft:
         each.tags,
         None if each.event_time is None else Time.parse(each.event_time),
         None if each.transmit_time is None else Time.parse(each.transmit_time),
-        each.content_type or (wire.JSON if each.data else None),
+        wire.JSON if each.data and not each.content_type else each.content_type,
         bytes(each.data) or each.base64 or (each.text or "").encode(),
     )

@@ -21,7 +21,7 @@ from bus_core.errors import (
 from bus_core.transfer.checkpoint import Checkpoint, CheckpointFile, digest
 from bus_core.transfer.conversion import Batch, Conversion
 from bus_core.transfer.options import Layout, Mapping, TimeStyle
-from bus_core.transfer.records import Records, cause_of
+from bus_core.transfer.records import Records, cause_of, sparing
 from bus_core.transfer.source import Source
 
 
@@ -86,7 +86,7 @@ class Import:
         identity = (status.bus_id, str(source.path or first), mapping.topic, mapping.topic_field)
         with CheckpointFile(identity) as self._file:
             saved = self._resume(None if again else self._file.load(), first, status.epoch)
-            runs = chain([head], runs)
+            runs = sparing(chain([head], runs), chain(*(mapping.tags or {}).items()))
             self._at, ready = _catch_up(runs, saved)
             self._sent_earlier = saved.end
             self._file.save(saved)  # With --again, the earlier run is forgotten here.

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from bus_core.errors import InvalidRequestError
 from bus_core.transfer.records import BLOCK, Records, gather
 
+_MOST_ROWS = 1024
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -36,11 +37,17 @@ def _writable(column: pa.Array) -> pa.Array:
     return column
 
 
+def _rows_at_once(file: pq.FileMetaData) -> int:
+    groups = map(file.row_group, range(file.num_row_groups))
+    widest = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    return min(BLOCK // max(widest, 1) + 1, _MOST_ROWS)
+
+
 def _rows(file: IO[bytes]) -> Iterator[tuple[int, bytes, None]]:
     row = 0
     try:
         table = pq.ParquetFile(file, buffer_size=BLOCK, pre_buffer=False)
-        for batch in table.iter_batches(1024, use_threads=False):
+        for batch in table.iter_batches(_rows_at_once(table.metadata), use_threads=False):
             batch = pa.record_batch(list(map(_writable, batch.columns)), names=batch.schema.names)
             for record in batch.to_pylist(maps_as_pydicts="strict"):
                 yield row + 1, _encode(record), None

@@ -34,6 +34,12 @@ class Records:
         return Records(self.values + more.values, places, self.faults | more.faults)
 
 
+def sparing(runs: Iterable[Records], shared: Iterable[str]) -> Iterator[Records]:
+    """In runs so short that each record can have a copy of the `shared` texts."""
+    most = max(BLOCK // max(sum(len(text.encode(errors="replace")) for text in shared), 1), 1)
+    return (run[start : start + most] for run in runs for start in range(0, len(run), most))
+
+
 def bad_line(line: int, cause: str) -> InvalidRequestError:
     return InvalidRequestError(f"Line {line}: {cause.rstrip('.')}.")
 

@@ -35,6 +35,10 @@ class _Row(NamedTuple):
     def filled(self) -> list[str]:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
+    @property
+    def height(self) -> int:
+        return 1 + sum(cell.count("\n") for cell in self.cells)
+
 
 def _text_lines(block: bytes) -> io.StringIO:
     return io.StringIO(block.decode(errors="surrogateescape"), newline="")
@@ -64,24 +68,40 @@ def _usual(widths: Iterable[int]) -> int:
     return max(((times, width) for width, times in Counter(widths).items()), default=(0, 0))[1]
 
 
+def _opening(lines: list[str], delimiter: str) -> list[_Row]:
+    """As `_sample`, with a last row too if the lines end inside its quotes."""
+    return _sample([*lines, '"'], delimiter)
+
+
+def _fitting(rows: list[_Row], width: int) -> list[_Row]:
+    """The last row of an opening may have been cut short."""
+    cut = rows[-1] if rows[-1].height > 1 and len(rows[-1].cells) < width else None
+    return [row for row in rows if len(row.cells) == width or row is cut]
+
+
 def _delimiter(lines: list[str]) -> str:
-    """The one that cuts rows most evenly. Text holds tabs least often, so they win a tie."""
+    """The one that cuts most lines evenly. Text holds tabs least often, so they win a tie.
+
+    It counts lines, since a wrong one makes a row of each line of a quoted cell.
+    """
 
     def fit(delimiter: str) -> tuple[bool, int, bool, int]:
-        widths = [len(row.cells) for row in _sample(lines, delimiter)]
-        if not (usual := _usual(width for width in widths if width > 1)):
+        rows = _opening(lines, delimiter)
+        if not (usual := _usual(len(row.cells) for row in rows if len(row.cells) > 1)):
             return False, 0, False, 0
-        return True, 2 * widths.count(usual) - len(widths), delimiter == "\t", usual
+        even, all_ = (sum(row.height for row in some) for some in (_fitting(rows, usual), rows))
+        return True, 2 * even - all_, delimiter == "\t", usual
 
     return max(_DELIMITERS, key=fit)
 
 
 def looks_like_table(head: bytes) -> bool:
     lines = list(islice(_text_lines(head), 20))
-    rows = _sample(lines, _delimiter(lines))
+    rows = _opening(lines, _delimiter(lines))
     return (
         len(rows) > 1
-        and all(len(row.cells) == len(rows[0].cells) > 1 for row in rows)
+        and len(rows[0].cells) > 1
+        and _fitting(rows, len(rows[0].cells)) == rows
         and all(map(_NAME.fullmatch, rows[0].filled))
     )
 

@@ -171,6 +171,11 @@ def test_a_table_aligns_wide_letters_and_numbers(capsys):
     assert capsys.readouterr().out.splitlines() == ["NAME       N", "日本語     5", "a\\nb    1000"]
 
 
+def test_a_very_long_cell_pads_no_other_row(capsys):
+    print_table(("A", "B"), [("x" * 1000, "1"), ("yy", "2")])
+    assert capsys.readouterr().out.splitlines() == ["A   B", "x" * 1000 + "  1", "yy  2"]
+
+
 def test_pruning_before_an_age_of_zero_says_what_to_write(shell):
     shell.call("publish", shell.topic, "x")
     command = ["prune", "--store", "t", "--dry-run", "--before"]

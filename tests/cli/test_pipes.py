@@ -75,3 +75,10 @@ def test_a_directory_serves_as_the_url(shell):
     where = ["--url", shell.folder / "bus"]
     shell.run("publish", "t", "hello", *where)
     assert json.loads(shell.run("tail", "--no-follow", *where)[0])["text"] == "hello"
+
+
+@pytest.mark.parametrize("command", [["publish"], ["import", "-", "--format", "lines", "--topic"]])
+def test_lines_with_long_tags_go_in_batches_that_fit(start_server, open_shell, command):
+    shell = open_shell(start_server(config='max_request_size = "4MiB"\nmax_message_size = "1MiB"'))
+    shell.run(*command, shell.topic, "--tag", "a:" + "x" * 4096, stdin=b"line\n" * 2000)
+    assert shell.payloads() == [b"line"] * 2000

@@ -19,7 +19,7 @@ def own_fields(m):
 
 
 def test_an_export_imports_with_only_the_servers_fields_changed(shell, server, open_shell):
-    types = (None, "application/json", "application/ld+json; x=y", "text/plain")
+    types = (None, "", "application/json", "application/ld+json; x=y", "text/plain")
     drafts = [Draft(shell.topic, content_type=kind, payload=p) for p in PAYLOADS for kind in types]
     drafts.append(Draft(f"{shell.topic}/é ", "", "i", {"a:b": "", "c": "\n"}, 10**18 + 1, 10**18))
     drafts.append(Draft(shell.topic, event_time="1969-12-31T23:59:59.999999999Z"))
@@ -59,3 +59,11 @@ def test_envelopes_go_to_another_topic_and_an_unknown_field_is_refused(shell):
     assert "Line 2" in result.stderr
     assert "txet" in result.stderr
     assert shell.payloads() == [b"x"]
+
+
+@pytest.mark.parametrize("byte", [b"\x00", b"\x7f"])
+def test_a_large_payload_of_controls_is_exported_in_a_line_that_imports(shell, byte):
+    shell.client.publish(shell.topic, payload := byte * (11 << 20))
+    shell.call("export", shell.topic, "-o", path := shell.folder / "one.ndjson")
+    shell.call("import", path, "--envelopes")
+    assert shell.payloads() == [payload] * 2

@@ -1,9 +1,12 @@
 import csv
 import io
 import json
+import tracemalloc
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +16,8 @@ from bus_core.transfer.event_times import read_time
 from bus_core.transfer.json_values import json_records
 from bus_core.transfer.lines import line_records, whole_lines
 from bus_core.transfer.options import Layout, TimeStyle
-from bus_core.transfer.tables import csv_records
+from bus_core.transfer.parquet import parquet_records
+from bus_core.transfer.tables import csv_records, looks_like_table
 
 BERLIN = ZoneInfo("Europe/Berlin")
 SIZES = st.integers(1, 40)
@@ -53,6 +57,34 @@ def test_cells_keep_their_text_with_any_separator(cells, delimiter, size):
     writer.writerows(rows)
     blocks = whole_lines(cut(text.getvalue().encode(), size))
     assert parsed(csv_records(blocks, Layout(), pytest.fail)) == rows
+
+
+@given(
+    st.text("x,;|\t ", min_size=1, max_size=6),
+    st.sampled_from([1, 7, 20, 300]),
+    st.sampled_from(",;\t|"),
+    st.permutations(["id", "code", "more"]),
+)
+def test_the_lines_of_a_quoted_cell_do_not_decide_the_separator(line, height, delimiter, names):
+    rows = [{"id": f"r{n}", "code": f"a{line}\n" * height, "more": "m"} for n in range(3)]
+    writer = csv.DictWriter(text := io.StringIO(), names, delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(rows)
+    assert parsed(csv_records([text.getvalue().encode()], Layout(), pytest.fail)) == rows
+    assert looks_like_table(text.getvalue().encode())
+
+
+def test_wide_parquet_rows_are_read_a_few_at_a_time():
+    texts = [f"{n:04}" * 50_000 for n in range(300)]
+    pq.write_table(pa.table({"text": texts}), file := io.BytesIO(), row_group_size=8)
+    tracemalloc.start()
+    try:
+        count = sum(map(len, parquet_records(file)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == 300
+    assert peak < 25 << 20
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import os
 import sys
+from itertools import chain
 from typing import Any, BinaryIO
 
 import click
@@ -12,7 +13,7 @@ from bus_core.client.blocking import Client
 from bus_core.client.drafts import TEXT, make_draft
 from bus_core.errors import BusError
 from bus_core.transfer.lines import is_json, line_records, read_blocks
-from bus_core.transfer.records import cause_of
+from bus_core.transfer.records import cause_of, sparing
 from bus_core.units import counted
 
 
@@ -34,7 +35,8 @@ def _publish_lines(
 ) -> int:
     """Each batch is what came while the one before was on its way, so no line lingers."""
     count = 0
-    for records in line_records(read_blocks(sys.stdin.buffer, sys.stdin.buffer, patience=0)):
+    runs = line_records(read_blocks(sys.stdin.buffer, sys.stdin.buffer, patience=0))
+    for records in sparing(runs, chain([key or ""], *tags.items())):
         drafts = [
             make_draft(
                 topic, line, key, None, tags, event_time, content_type or _content_type(line)
