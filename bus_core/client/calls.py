@@ -26,7 +26,7 @@ from bus_core.bodies import (
 )
 from bus_core.client.drafts import make_draft
 from bus_core.client.protocol import Answer, Call, json_call
-from bus_core.errors import LimitReachedError
+from bus_core.errors import InvalidMessageError, LimitReachedError
 from bus_core.message import Draft
 from bus_core.reports.bodies import ReportInfo, ReportList, RollupInfo, RollupList
 from bus_core.subscriptions.bodies import SubscriptionInfo, SubscriptionList
@@ -43,6 +43,8 @@ def listed(patterns: str | Iterable[str]) -> list[str]:
 
 
 def tag_pairs(tags: Mapping[str, str] | None) -> list[str]:
+    if not all(isinstance(text, str) for pair in (tags or {}).items() for text in pair):
+        raise ValueError("A tag's name and value must be strings.")
     if any(":" in name for name in tags or ()):
         raise ValueError("A tag whose name holds a colon cannot be written as name:value.")
     return [f"{name}:{value}" for name, value in (tags or {}).items()]
@@ -63,6 +65,8 @@ def publish(
 
     Bytes go as they are, a string as UTF-8 text, and anything else as JSON.
     """
+    if content_type and not (content_type.isascii() and content_type.isprintable()):
+        raise InvalidMessageError.at(0, "content_type", "only in a batch may it be more than ASCII")
     draft = make_draft(topic, payload, key, id, tags, event_time, content_type)
     call = json_call(
         "POST",

@@ -16,6 +16,7 @@ from bus_core.message import Draft
 
 BATCH_BYTES = 4 << 20
 MAX_QUEUED_BYTES = 16 << 20
+_MOST_MESSAGES = 65_536
 pack = msgspec.msgpack.Encoder().encode
 
 
@@ -31,6 +32,7 @@ class Outbox:
         self._stopped_by: BusError | None = None
         self._in_flight = 0
         self._batch_bytes = BATCH_BYTES
+        self._batch_count = _MOST_MESSAGES
         self._failed: list[bytes] = []
         self._cause: BusError | None = None
 
@@ -50,7 +52,7 @@ class Outbox:
         return lambda: self._settled >= added
 
     def next_call(self) -> Call[BatchPublished]:
-        ends = list(accumulate(map(len, self.queue[: self._batch_bytes // 64 + 1])))
+        ends = list(accumulate(map(len, self.queue[: self._batch_count])))
         self._in_flight = max(bisect_right(ends, self._batch_bytes), 1)
         array_header = struct.pack(">BI", 0xDD, self._in_flight)
         body = b"".join([array_header, *self.queue[: self._in_flight]])
@@ -67,6 +69,7 @@ class Outbox:
         """With the outcome of the latest call."""
         if failure is None:
             self._take(slice(self._in_flight))
+            self._batch_count = min(4 * self._batch_count, _MOST_MESSAGES)
             return
         error = failure if isinstance(failure, BusError) else BusError(repr(failure))
         too_large = isinstance(error, TooLargeError)
@@ -77,6 +80,7 @@ class Outbox:
         if error.position is not None or too_large:
             position = error.position or 0
             self._failed += self._take(slice(position, position + 1))
+            self._batch_count = position + 1  # Or each bad message would cost a whole batch.
         else:
             self._stopped_by = error
             self._failed += self._take(slice(None))

@@ -13,7 +13,14 @@ from urllib.parse import urlencode
 import msgspec
 
 from bus_core import codec, wire
-from bus_core.errors import BusError, DiskFullError, Problem, StoreFullError, UnreachableError
+from bus_core.errors import (
+    BusError,
+    DiskFullError,
+    Problem,
+    StoreFullError,
+    TooLargeError,
+    UnreachableError,
+)
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -64,6 +71,8 @@ def refusal(answer: Answer) -> BusError:
     try:
         return BusError.of(msgspec.json.decode(answer.body, type=Problem))
     except msgspec.DecodeError:
+        if answer.status in (414, 431):  # From the HTTP server, before the bus has seen it.
+            return TooLargeError("The URL is too long. Send long tags in a batch, or name fewer.")
         kind = UnreachableError if answer.status in (429, 502, 503, 504) else BusError
         return kind(f"Something other than a bus answered, with HTTP status {answer.status}.")
 

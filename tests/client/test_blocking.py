@@ -8,13 +8,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+import msgspec
 import pyarrow as pa
 import pytest
 
 import bus_core
+from bus_core.client import calls
+from bus_core.client.outbox import Outbox, pack
 from bus_core.errors import (
+    InvalidMessageError,
     InvalidRequestError,
     NotStoredError,
+    TooLargeError,
     TopicSeqMismatchError,
     UnreachableError,
 )
@@ -110,6 +115,32 @@ def test_a_producer_stores_all_but_the_bad_messages_and_raises_with_those(client
         producer.close()
     assert [draft.topic for draft in raised.value.drafts] == ["bad*", topic]
     assert texts(client.read(topic, follow=False)) == ["1", "4"]
+
+
+def test_a_run_of_bad_messages_is_not_sent_again_for_each_of_them():
+    outbox, sent = Outbox(), 0
+    for _ in range(1000):
+        outbox.add(pack(bus_core.Draft("bad*")))
+    while outbox.queue:
+        sent += len(msgspec.msgpack.decode(outbox.next_call().body))
+        outbox.settle(InvalidMessageError.at(0, "topic", "it is bad"))
+    assert sent == 1999
+
+
+def test_what_a_single_publish_cannot_carry_is_refused_and_goes_in_a_batch(client, topic):
+    tags, kind = {f"t{n}": "x" * 4096 for n in range(16)}, 'text/plain; name="café"'
+    with pytest.raises(TooLargeError, match="in a batch"):
+        client.publish(topic, tags=tags)
+    with pytest.raises(InvalidMessageError, match="in a batch"):
+        client.publish(topic, content_type=kind)
+    call = calls.publish(topic)
+    call.headers = {"Content-Type": kind}
+    with pytest.raises(InvalidMessageError, match="not ASCII"):
+        client.send(call)
+    with pytest.raises(ValueError, match="must be strings"):
+        client.publish(topic, tags={"a": None})
+    client.publish_batch([bus_core.Draft(topic, tags=tags, content_type=kind)])
+    assert [(m.tags, m.content_type) for m in client.read(topic, follow=False)] == [(tags, kind)]
 
 
 def test_with_no_server_a_call_and_a_producer_say_so():

@@ -9,7 +9,7 @@ from bus_core import wire
 from bus_core.access.caller import Caller
 from bus_core.bodies import BatchPublished, Published
 from bus_core.bus import Bus
-from bus_core.errors import InvalidRequestError
+from bus_core.errors import InvalidMessageError, InvalidRequestError
 from bus_core.log.commit import Publish
 from bus_core.log.filter import parse_tags
 from bus_core.log.producers import Outcome
@@ -86,6 +86,8 @@ def publish(
     environ, settings, tags = request.environ, bus.settings, dict(parse_tags(query.tag))
     if len(tags) < len(query.tag):
         raise InvalidRequestError("A tag is given twice; each name takes one value.")
+    if environ.get("CONTENT_TYPE") == "":  # Granian empties a header that is not ASCII.
+        raise InvalidMessageError.at(0, "content_type", "the header is empty, or is not ASCII")
     numbered = query.numbered(caller)
     draft = Draft(
         topic,
@@ -94,7 +96,7 @@ def publish(
         tags,
         query.event_time,
         query.transmit_time,
-        environ.get("CONTENT_TYPE") or None,
+        environ.get("CONTENT_TYPE"),
         read_body(environ, settings.max_request_size),
     )
     if query.split:
