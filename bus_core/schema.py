@@ -52,8 +52,7 @@ def lengths(column: pa.Array) -> Ints:
 
 
 def envelope_bytes(rows: pa.Table) -> int:
-    """What a row takes besides its payload, on average."""
-    return int(rows.select(ENVELOPE).nbytes // len(rows))
+    return int(rows.select(ENVELOPE).nbytes)
 
 
 def is_uniform(column: pa.Array) -> bool:

@@ -54,8 +54,8 @@ class Scanner:
         """Ranges of seq whose rows fit in memory, however large the messages are."""
         if not self._selection.wide:
             return [(part.first, part.last)]
-        texts = duckfile.SQL["text_bytes"]
-        sizes = SQL["sizes"].format(first=part.first, last=part.last, text_bytes=texts)
+        envelope = duckfile.SQL["envelope"]
+        sizes = SQL["sizes"].format(first=part.first, last=part.last, envelope=envelope)
         rows = self._duck.sql(sizes).fetchnumpy()
         windows = np.cumsum(rows["size"], dtype=np.int64) // _WINDOW_BYTES
         starts = np.asarray(rows["seq"])[np.flatnonzero(np.diff(windows, prepend=-1))].tolist()

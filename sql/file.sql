@@ -1,5 +1,10 @@
 -- Statements on one DuckDB file, attached as `file`. Braces are filled in by log/duckfile.py.
 
+-- name: configure
+-- With a small buffer, a scan does not run far ahead of a reader that stops early.
+SET enable_progress_bar = false;
+SET streaming_buffer_size = '16KB';
+
 -- name: attach_to_read
 ATTACH {path} AS file (TYPE duckdb, READ_ONLY);
 
@@ -22,9 +27,11 @@ SELECT comment FROM duckdb_tables() WHERE database_name = 'file' AND table_name 
 -- name: append
 INSERT INTO file.messages SELECT * FROM rows;
 
--- name: text_bytes
--- An expression: the bytes of a row's texts, which with long tags can outweigh its payload.
-strlen(concat(topic, key, id, content_type, tags))
+-- name: envelope
+-- An expression: about what a row takes in memory besides its payload, which tags can outweigh.
+(80 + strlen(topic) + ifnull(strlen(key), 0) + ifnull(strlen(id), 0)
+    + ifnull(strlen(content_type), 0)
+    + ifnull(list_sum([8 + strlen(e.key) + strlen(e.value) for e in map_entries(tags)]), 0))::INTEGER
 
 -- name: select
 -- Rows are stored in seq order, and DuckDB keeps that order.

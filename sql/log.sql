@@ -67,7 +67,7 @@ FROM json_each(?) WHERE topics.id = json_extract(value, '$[0]');
 
 -- name: files
 SELECT id, store, day, number, count, bytes, payload_bytes, first_seq, last_seq, first_ns, last_ns,
-       envelope, sha256, damage
+       envelope_bytes, sha256, damage
 FROM files ORDER BY first_seq;
 
 -- name: next_file_number
@@ -80,7 +80,7 @@ INSERT INTO files (store, day, number) VALUES (?, ?, ?) RETURNING id;
 -- name: save_file
 UPDATE files SET count = :count, bytes = :bytes, payload_bytes = :payload_bytes,
     first_seq = :first_seq, last_seq = :last_seq, first_ns = :first_ns, last_ns = :last_ns,
-    envelope = :envelope, sha256 = :sha256, damage = :damage
+    envelope_bytes = :envelope_bytes, sha256 = :sha256, damage = :damage
 WHERE id = :id;
 
 -- name: forget_file

@@ -23,8 +23,8 @@ SELECT topic, count(*), sum(size), min(seq), max(seq), max(topic_seq), min(recei
        max(receive_ns)
 FROM file.messages WHERE seq >= {first} GROUP BY topic;
 
--- name: longest_texts
-SELECT max({text_bytes}) FROM file.messages;
+-- name: envelope_bytes
+SELECT sum({envelope}) FROM file.messages;
 
 -- name: count_commit
 -- On the SQLite state, as are all below.

@@ -43,7 +43,7 @@ WITH source AS (SELECT *, {bus} AS bus, NULL::VARCHAR AS store, NULL::DATE AS da
 FROM ({query})
 
 -- name: sizes
-SELECT seq, size + {text_bytes} AS size FROM file.messages WHERE seq BETWEEN {first} AND {last};
+SELECT seq, size + {envelope} AS size FROM file.messages WHERE seq BETWEEN {first} AND {last};
 
 -- name: extent
 SELECT count(*), coalesce(min(seq), 0), coalesce(max(seq), 0) FROM file.messages;

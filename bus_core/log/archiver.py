@@ -100,7 +100,7 @@ class Archiver:
             now, tail = self._clock.monotonic(), self._tail
             self._release()
             pressed = tail.nbytes > PRESSURE_BYTES
-            holds_up = tail.blocks[len(tail.blocks) // 2].first_seq if pressed else 0
+            holds_up = tail.blocks[len(tail.blocks) // 2].last_seq if pressed else 0
             floors = self._journal.stores.counters["floor_seq"]
             full, overdue = set(), set()
             for store_id, waiting in self.backlog.stores.items():

@@ -117,7 +117,7 @@ def split_by_store(blocks: list[Block], archived: Ints, most_bytes: int) -> dict
 def _cut(day: date, rows: pa.Table, topic_ids: Ints, most_bytes: int) -> Iterator[Piece]:
     """Into whole row groups, which DuckDB writes fastest and smallest, and a remainder."""
     count, start = len(rows), 0
-    ends = (numbers(rows, "size") + envelope_bytes(rows)).cumsum(dtype=np.int64)
+    ends = (numbers(rows, "size") + envelope_bytes(rows) // count).cumsum(dtype=np.int64)
     while start < count:
         before = ends[start - 1] if start else 0
         stop = min(int(ends.searchsorted(before + most_bytes)) + 1, start + ROW_GROUP)

@@ -21,6 +21,10 @@ from bus_core.statements import literal, statements
 
 FORMAT = 1
 ROW_GROUP = 122_880
+SIZES = ("seq", "size", "envelope")
+"""Columns that say what rows would take in memory. The last is worked out as they are read."""
+_READABLE = MESSAGES.append(pa.field("envelope", pa.int32()))
+_VECTOR = 2048
 _BLOCK_BYTES = 65_536
 SQL = statements("file")
 # By whether it writes. One thread is faster than two here, and leaves a core for the server.
@@ -54,7 +58,7 @@ def pool_blocks() -> None:
 
 
 def _connect(*, write: bool) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config=_CONFIGS[write]).execute("SET enable_progress_bar = false")
+    return duckdb.connect(config=_CONFIGS[write]).execute(SQL["configure"])
 
 
 @contextmanager
@@ -130,22 +134,41 @@ def append(path: Path, rows: pa.Table, new: Label | None, *, regroup: bool = Fal
 
 
 def _fetch(
-    connection: duckdb.DuckDBPyConnection, query: str, tables: Mapping[str, pa.Table]
+    connection: duckdb.DuckDBPyConnection,
+    query: str,
+    tables: Mapping[str, pa.Table],
+    most_envelopes: int | None = None,
 ) -> pa.Table:
     for name, table in tables.items():
         connection.register(name, table)
-    rows = connection.sql(query).to_arrow_table()
+    result = connection.sql(query)
+    rows = result.to_arrow_table() if most_envelopes is None else _first(result, most_envelopes)
     for name in tables:
         connection.unregister(name)
     return rows
 
 
+def _first(result: duckdb.DuckDBPyRelation, most_envelopes: int) -> pa.Table:
+    batches = []
+    try:
+        with result.to_arrow_reader(_VECTOR) as reader:
+            for batch in reader:
+                batches.append(batch)
+                if (most_envelopes := most_envelopes - numbers(batch, "envelope").sum()) < 0:
+                    break
+            return pa.Table.from_batches(batches, reader.schema)
+    except OSError as error:  # Arrow passes DuckDB's errors on as these, which blame the disk.
+        raise duckdb.Error(str(error)) from None
+
+
 def _listed(columns: Sequence[str]) -> str:
-    return ", ".join(f'"{name}"' for name in columns)
+    return ", ".join(
+        f"{SQL[name]} AS {name}" if name == "envelope" else f'"{name}"' for name in columns
+    )
 
 
 def _as_messages(rows: pa.Table, columns: Sequence[str]) -> pa.Table:
-    return rows.select(columns).cast(pa.schema([MESSAGES.field(name) for name in columns]))
+    return rows.select(columns).cast(pa.schema(map(_READABLE.field, columns)))
 
 
 def select(
@@ -154,11 +177,16 @@ def select(
     condition: str,
     tables: Mapping[str, pa.Table],
     limit: int | None = None,
+    most_envelopes: int | None = None,
 ) -> pa.Table:
-    """The first rows that meet a condition, in seq order. The condition may use `tables`."""
+    """The first rows that meet a condition, in seq order. The condition may use `tables`.
+
+    The columns may be SIZES. It can then end early, once the envelopes exceed `most_envelopes`.
+    """
     values = {"columns": _listed(columns), "condition": condition, "limit": limit or "NULL"}
     with _attached(path) as connection:
-        return _as_messages(_fetch(connection, SQL["select"].format(**values), tables), columns)
+        rows = _fetch(connection, SQL["select"].format(**values), tables, most_envelopes)
+    return _as_messages(rows, columns)
 
 
 def select_all(

@@ -36,7 +36,7 @@ def grown(
         last_seq=int(seqs[-1]),
         first_ns=contents.first_ns or int(times[0]),
         last_ns=int(times[-1]),
-        envelope=max(contents.envelope, envelope_bytes(rows)),
+        envelope_bytes=contents.envelope_bytes + envelope_bytes(rows),
     )
     return contents, combine(held, tally(topic_ids, seqs, sizes))
 

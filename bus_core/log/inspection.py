@@ -34,15 +34,14 @@ class Contents:
     last_seq: int = 0
     first_ns: int = 0
     last_ns: int = 0
-    envelope: int = 1
-    """The bytes that a row takes besides its payload, on average where that is most."""
+    envelope_bytes: int = 0
+    """About what its rows take in memory besides their payloads."""
     sha256: str | None = None
     damage: str | None = None
 
     @property
     def nbytes(self) -> int:
-        """About what all its rows take in memory."""
-        return self.payload_bytes + self.count * self.envelope
+        return self.payload_bytes + self.envelope_bytes
 
 
 class Depth(IntEnum):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import date
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from bus_core.log import duckfile
 from bus_core.log.archiver import Archiver
 from bus_core.log.backlog import PIECE_BYTES
 from bus_core.log.catalog import FILE_ERRORS, Catalog, Contents, File
+from bus_core.log.duckfile import ROW_GROUP, SIZES
 from bus_core.log.files import grown
 from bus_core.log.ids import RecentIds
 from bus_core.log.journal import Journal
@@ -20,7 +22,7 @@ from bus_core.log.reader import Reader
 from bus_core.log.removal import OUTLINE, Rows, discount
 from bus_core.log.retention import Retention
 from bus_core.log.tally import TALLY, Tally
-from bus_core.log.windows import fitting
+from bus_core.log.windows import fitting, weights
 from bus_core.schema import COLUMNS, Ints, Mask, numbers
 
 _MOST_REMOVED_BYTES = 192 << 20
@@ -49,13 +51,7 @@ class Rewriter:
 
     def _select(self, file: File, columns: tuple[str, ...], first: int, last: int) -> Rows | None:
         condition = f"seq BETWEEN {first} AND {last}"
-        select = partial(
-            duckfile.select,
-            columns=columns,
-            condition=condition,
-            tables={},
-            limit=min(duckfile.ROW_GROUP, PIECE_BYTES // file.contents.envelope),
-        )
+        select = partial(duckfile.select, columns=columns, condition=condition, tables={})
         if not (table := self._catalog.read(file, select)):
             return None
         batch = pa.concat_batches(table.to_batches())
@@ -63,14 +59,17 @@ class Rewriter:
 
     def _outlines(self, file: File) -> Iterator[Rows]:
         """The whole file, in pieces that would fit in memory with their payloads."""
+
+        def sizes(path: Path) -> pa.Table:
+            condition = f"seq BETWEEN {after + 1} AND {file.contents.last_seq}"
+            return duckfile.select(path, SIZES, condition, {}, ROW_GROUP, PIECE_BYTES)
+
         after = 0
-        while rows := self._select(file, (*OUTLINE, "id"), after + 1, file.contents.last_seq):
-            after = int(rows.seqs[-1])
-            while rows:
-                sizes = numbers(rows.batch, "size") + file.contents.envelope
-                count = max(fitting(sizes, len(rows), PIECE_BYTES), 1)
-                yield rows[:count]
-                rows = rows[count:]
+        while found := self._catalog.read(file, sizes):
+            count = max(fitting(weights(found, COLUMNS), len(found), PIECE_BYTES), 1)
+            first, after = after + 1, int(numbers(found, "seq")[count - 1])
+            if rows := self._select(file, (*OUTLINE, "id"), first, after):
+                yield rows
 
     def remove(self, file: File, matches: Callable[[Rows], Mask]) -> None:
         """One call at a time."""

@@ -23,8 +23,8 @@ WINDOW_ROWS = 131_072
 WINDOW_BYTES = 30 << 20
 _FILES_A_QUERY = 16
 _QUERIES_AT_ONCE = 3
-_LONG_TEXTS = frozenset({"key", "id", "tags"})
 _EMPTY = pa.RecordBatch.from_pylist([], MESSAGES)
+_NO_ROWS = pa.table({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +67,6 @@ class _Part(NamedTuple):
     rows: pa.Table
     owners: Ints
 
-    def weights(self, columns: tuple[str, ...]) -> Ints:
-        """The bytes that each row would take with these columns."""
-        envelopes = np.take([_envelope(file, columns) for file in self.files], self.owners)
-        return envelopes + numbers(self.rows, "size") if "payload" in columns else envelopes
-
     def files_through(self, seq: int) -> Iterable[File]:
         return compress(self.files, np.bincount(self.owners[numbers(self.rows, "seq") <= seq]))
 
@@ -85,17 +80,17 @@ def fitting(sizes: Ints, rows: int, nbytes: int) -> int:
     return int(sizes[:rows].cumsum(dtype=np.int64).searchsorted(nbytes, "right"))
 
 
-def _envelope(file: File, columns: tuple[str, ...]) -> int:
-    """What to allow for each row of a file besides its payload."""
-    return 1 if _LONG_TEXTS.isdisjoint(columns) else file.contents.envelope
+def weights(sizes: pa.Table, columns: tuple[str, ...]) -> Ints:
+    """From the SIZES of rows, the bytes that each would take with these columns."""
+    envelopes = numbers(sizes, "envelope")
+    return envelopes + numbers(sizes, "size") if "payload" in columns else envelopes
 
 
-def _most_rows(file: File, columns: tuple[str, ...]) -> int:
-    """So many of a file's rows fill a window, or overfill it."""
-    return min(WINDOW_ROWS, WINDOW_BYTES // _envelope(file, columns) + 1)
+def _is_wide(scan: Scan) -> bool:
+    return "payload" in scan.columns or "tags" in scan.columns
 
 
-def _groups(files: Iterable[File], columns: tuple[str, ...]) -> list[list[File]]:
+def _groups(files: Iterable[File]) -> list[list[File]]:
     """Small files share a query, which costs more than each of them does.
 
     The first groups are short, since a short read may need no more.
@@ -103,7 +98,8 @@ def _groups(files: Iterable[File], columns: tuple[str, ...]) -> list[list[File]]
     groups: list[list[File]] = []
     filled = 0.0
     for file in files:
-        filled += (share := file.contents.count / _most_rows(file, columns))
+        held = file.contents
+        filled += (share := max(held.count / WINDOW_ROWS, held.envelope_bytes / WINDOW_BYTES))
         if filled <= 1 and groups and len(groups[-1]) < min(len(groups), _FILES_A_QUERY):
             groups[-1].append(file)
         else:
@@ -124,26 +120,24 @@ class Windows:
             parts, through = self._survey(scan, after)
             if ends_at:
                 ends_at(through)
-            if "payload" in scan.columns:
+            if _is_wide(scan):
                 files = [file for part in parts for file in part.files_through(through)]
                 select = partial(self._select, scan=scan, after=after, through=through)
-                parts = side_by_side(select, _groups(files, scan.columns), _QUERIES_AT_ONCE)
+                parts = side_by_side(select, _groups(files), _QUERIES_AT_ONCE)
             if erasures == self._catalog.erasures:
                 return _join(parts, scan.columns, after, through)
 
     def _survey(self, scan: Scan, after: int) -> tuple[list[_Part], int]:
-        """Finds where the window ends and which files it needs, without reading payloads."""
-        narrow = replace(scan, columns=("seq", "size")) if "payload" in scan.columns else scan
+        """Finds where the window ends and which files it needs, without holding long columns."""
+        wide = _is_wide(scan)
+        narrow = replace(scan, columns=duckfile.SIZES) if wide else scan
         rows, through = min(scan.rows, WINDOW_ROWS), scan.through
         parts: list[_Part] = []
         seqs = sizes = np.empty(0, np.int64)
-        files = self._catalog.between(after, through, scan.filter.store)
-        groups = deque(_groups(files, narrow.columns))
+        groups = deque(_groups(self._catalog.between(after, through, scan.filter.store)))
         while groups and (first_seq := groups[0][0].contents.first_seq) <= through:
-            files = groups.popleft()
-            limit = min(rows, _most_rows(files[0], scan.columns))
             try:
-                part = self._select(files, narrow, after, through, limit)
+                part = self._select(files := groups.popleft(), narrow, after, through, rows)
             except BusError as error:
                 if len(files) > 1:  # The others may hold rows from before the one that failed.
                     groups.extendleft([file] for file in reversed(files))
@@ -154,7 +148,8 @@ class Windows:
             if len(part.rows):
                 parts.append(part)
                 seqs = np.concatenate([seqs, numbers(part.rows, "seq")])
-                sizes = np.concatenate([sizes, part.weights(scan.columns)])
+                added = weights(part.rows, scan.columns) if wide else np.zeros(len(part.rows), int)
+                sizes = np.concatenate([sizes, added])
                 order = seqs.argsort(kind="stable")
                 seqs, sizes = seqs[order], sizes[order]
                 count = max(fitting(sizes, rows, WINDOW_BYTES), 1)
@@ -166,8 +161,8 @@ class Windows:
     def _select(
         self, files: list[File], scan: Scan, after: int, through: int, limit: int | None = None
     ) -> _Part:
-        """A `limit` on the number of rows holds only for a lone file."""
-        nothing = _Part([], pa.table(empty_batch(scan.columns)), np.empty(0, np.int64))
+        """With a `limit`, it may end at that many rows, or once they overfill a window."""
+        nothing = _Part([], _NO_ROWS, np.empty(0, np.int64))
         mask = scan.filter.topic_mask(self._topics)
         found: dict[File, Tally] = {}
         for file in files:
@@ -207,7 +202,9 @@ class Windows:
     ) -> _Part | None:
         query: dict[str, Any] = {"columns": columns, "condition": condition, "tables": tables}
         if len(files) == 1:
-            rows = self._catalog.read(files[0], partial(duckfile.select, **query, limit=limit))
+            most = WINDOW_BYTES if columns == duckfile.SIZES else None
+            select = partial(duckfile.select, **query, limit=limit, most_envelopes=most)
+            rows = self._catalog.read(files[0], select)
             return None if rows is None else _Part(files, rows, np.zeros(len(rows), np.int64))
         ends = {file: file.contents.last_seq for file in files}
         files, found = self._catalog.read_all(files, partial(duckfile.select_all, **query))

@@ -36,8 +36,7 @@ class FilePart(Struct, array_like=True, gc=False):
     store: str
     count: int
     payload_bytes: int
-    envelope: int
-    """The bytes of a row besides its payload."""
+    envelope_bytes: int
     bounds: tuple[int, int] | None
     mixed: bool
     """Whether it also holds topics that the caller may not see."""

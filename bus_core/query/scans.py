@@ -15,8 +15,9 @@ from collections.abc import Iterator, Sequence
 import duckdb
 import pyarrow as pa
 
+from bus_core.log import duckfile
 from bus_core.query.protocol import FilePart, Job, schema_of
-from bus_core.schema import COLUMNS
+from bus_core.schema import COLUMNS, ENVELOPE
 from bus_core.statements import literal, statements
 
 SQL = statements("query")
@@ -58,7 +59,7 @@ def most_open(memory: int) -> int:
 def batch_rows(files: Sequence[FilePart], columns: list[str]) -> int:
     """How many of these files' rows to take at once."""
     payload, tags = "payload" in columns, "tags" in columns
-    sizes = (payload * file.payload_bytes // file.count + tags * file.envelope for file in files)
+    sizes = ((payload * f.payload_bytes + tags * f.envelope_bytes) // f.count for f in files)
     return min(_BATCH_BYTES // max(max(sizes, default=1), 1) + 1, _BATCH_ROWS)
 
 
@@ -98,8 +99,8 @@ def _narrowed(files: Sequence[FilePart], columns: list[str], condition: str = "t
 
 
 def _pieces(connection: duckdb.DuckDBPyConnection, file: FilePart) -> list[tuple[int, int]]:
-    rows = _narrowed([file], ["seq", "size"])
-    query = SQL["pieces"].format(rows=rows, envelope=file.envelope, bytes=_BATCH_BYTES)
+    rows = _narrowed([file], list(ENVELOPE))
+    query = SQL["pieces"].format(rows=rows, envelope=duckfile.SQL["envelope"], bytes=_BATCH_BYTES)
     return connection.execute(query).fetchall()
 
 

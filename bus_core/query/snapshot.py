@@ -83,7 +83,7 @@ class Snapshot:
                     file.store.name,
                     held.count,
                     held.payload_bytes,
-                    held.envelope,
+                    held.envelope_bytes,
                     (floor, held.last_seq) if cut else None,
                     mixed,
                 )

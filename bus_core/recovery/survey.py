@@ -44,9 +44,8 @@ def survey(path: Path) -> Survey | str:
     try:
         label, topics = duckfile.read_label(path), outline(path)
         read_through(path)
-        [(envelope,)] = duckfile.run(
-            path, SQL["longest_texts"].format(text_bytes=duckfile.SQL["text_bytes"])
-        )
+        query = SQL["envelope_bytes"].format(envelope=duckfile.SQL["envelope"])
+        [(envelope_bytes,)] = duckfile.run(path, query)
     except FILE_ERRORS as error:
         if blames_machine(error):
             raise
@@ -56,6 +55,6 @@ def survey(path: Path) -> Survey | str:
     _, counts, sizes, firsts, lasts, _, first_times, last_times = zip(*topics, strict=True)
     contents = Contents(
         *(sum(counts), path.stat().st_size, sum(sizes)),
-        *(min(firsts), max(lasts), min(first_times), max(last_times), envelope),
+        *(min(firsts), max(lasts), min(first_times), max(last_times), envelope_bytes),
     )
     return Survey(path, label, contents, topics)

@@ -14,14 +14,17 @@ from bus_core.log.commit import Publish
 from bus_core.log.log import Log
 from bus_core.log.state import Change, State
 from bus_core.log.tally import locate
+from bus_core.log.windows import fitting
 from bus_core.schema import Ints, numbers
 from bus_core.subscriptions.feed import Feed
-from bus_core.subscriptions.letters import dead_letters
+from bus_core.subscriptions.letters import MAX_REASON, dead_letters
 from bus_core.subscriptions.queue import NO_KEY, Queue, Stage
 from bus_core.subscriptions.records import QueueRecord, forgetting_queue
 from bus_core.threads import Grouped
 
 _LETTERS_BYTES = 16 << 20
+"""The most of payloads in one burial, and as much again of the tags that it adds."""
+_ORIGIN_BYTES = 200
 _REASON_LOST = "The reason was lost in a restart."
 
 
@@ -96,7 +99,10 @@ class Ledger:
 
     def _bury(self, feed: Feed) -> bool:
         queue = feed.queue
-        seqs = queue.entries["seq"][queue.at(Stage.DYING)]
+        seqs = queue.entries["seq"][queue.at(Stage.DYING)][: _LETTERS_BYTES // _ORIGIN_BYTES]
+        lengths = np.array([len(queue.reasons.get(seq, "")) for seq in seqs.tolist()])
+        added = np.minimum(lengths, MAX_REASON) + _ORIGIN_BYTES
+        seqs = seqs[: fitting(added, len(seqs), _LETTERS_BYTES)]
         try:
             batch, through = feed.fetch(seqs, _LETTERS_BYTES)
         except FileDamagedError:

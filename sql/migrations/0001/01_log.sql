@@ -66,7 +66,7 @@ CREATE TABLE files (
     last_seq      INTEGER NOT NULL DEFAULT 0,
     first_ns      INTEGER NOT NULL DEFAULT 0,
     last_ns       INTEGER NOT NULL DEFAULT 0,
-    envelope      INTEGER NOT NULL DEFAULT 1,  -- see log.inspection.Contents
+    envelope_bytes INTEGER NOT NULL DEFAULT 0,
     sha256        TEXT,  -- set when it is sealed
     damage        TEXT
 );
