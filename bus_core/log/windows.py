@@ -16,7 +16,7 @@ from bus_core.log.catalog import Catalog, File
 from bus_core.log.filter import Filter
 from bus_core.log.tally import Tally
 from bus_core.log.topics import Topics
-from bus_core.schema import COLUMNS, MESSAGES, Ints, Mask, numbers
+from bus_core.schema import COLUMNS, MESSAGES, Ints, Mask, as_column, numbers
 from bus_core.threads import side_by_side
 
 WINDOW_ROWS = 131_072
@@ -67,6 +67,11 @@ class _Part(NamedTuple):
     rows: pa.Table
     owners: Ints
 
+    def with_average_envelopes(self) -> "_Part":
+        averages = [file.contents.envelope_bytes // file.contents.count for file in self.files]
+        envelopes = as_column(np.take(averages, self.owners))
+        return self._replace(rows=self.rows.append_column("envelope", envelopes))
+
     def files_through(self, seq: int) -> Iterable[File]:
         return compress(self.files, np.bincount(self.owners[numbers(self.rows, "seq") <= seq]))
 
@@ -88,6 +93,11 @@ def weights(sizes: pa.Table, columns: tuple[str, ...]) -> Ints:
 
 def _is_wide(scan: Scan) -> bool:
     return "payload" in scan.columns or "tags" in scan.columns
+
+
+def _is_slight(file: File) -> bool:
+    """Whether its rows' envelopes are too little, all together, to be worth weighing."""
+    return file.contents.envelope_bytes < WINDOW_BYTES // 64
 
 
 def _groups(files: Iterable[File]) -> list[list[File]]:
@@ -200,6 +210,9 @@ class Windows:
         tables: dict[str, pa.Table],
         limit: int | None,
     ) -> _Part | None:
+        if columns == duckfile.SIZES and all(map(_is_slight, files)):
+            part = self._query(files, ("seq", "size"), condition, tables, limit)
+            return part and part.with_average_envelopes()
         query: dict[str, Any] = {"columns": columns, "condition": condition, "tables": tables}
         if len(files) == 1:
             most = WINDOW_BYTES if columns == duckfile.SIZES else None
