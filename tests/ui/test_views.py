@@ -141,8 +141,8 @@ def test_resending_a_dead_or_redriven_letter_offers_its_original_topic(bus):
         return re.search(r'name="topic"[^>]* value="([^"]*)"', page)[1], "bus.seq" in page
 
     bus.publish("orders")
-    bus.call("PUT", "/v1/subscriptions/work", {})
-    kill_all(bus, "work")
+    bus.call("PUT", "/v1/subscriptions/jobs", {})
+    kill_all(bus, "jobs")
     assert offered("!dead/*") == ("orders", False)
-    bus.call("POST", "/v1/subscriptions/work/redrive")
+    bus.call("POST", "/v1/subscriptions/jobs/redrive")
     assert offered("!redriven/*") == ("orders", False)
