@@ -139,3 +139,20 @@ def test_payloads_have_the_size_asked_for_and_are_json_when_they_say_so(size):
         assert len(row["payload"]) == size
         assert (row["content_type"] == "application/json") == (size > 11)
         assert size <= 11 or list(json.loads(row["payload"])) == ["data"]
+
+
+@pytest.mark.parametrize(
+    ("rate", "size", "given", "expected"),
+    [
+        (5000, 200, None, 50),
+        (3, 200, None, 1),
+        (10_000_000, 200, None, 1000),
+        (5000, 1 << 17, None, 8),
+        (5000, 200, 7, 7),
+    ],
+)
+def test_a_paced_request_holds_a_fiftieth_of_a_second_within_its_bounds(
+    rate, size, given, expected
+):
+    plan = Plan(2, 0, (), False, "p", 1, rate, Size(size), given, 1)
+    assert len(next(plan.batches(0))) == expected
